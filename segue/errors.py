@@ -1,0 +1,33 @@
+"""The errors that Segue raises on purpose. Their messages are written for the person who reads them."""
+
+
+class SegueError(Exception):
+    """Base of every error that names its own cause."""
+
+
+class InvalidEvent(SegueError, ValueError):
+    """An event breaks the contract in docs/events.md."""
+
+
+class InvalidSettings(SegueError):
+    """A flag, variable or settings file cannot be used."""
+
+
+class InvalidFile(SegueError):
+    """A data file cannot be read as asked."""
+
+
+class Unavailable(SegueError):
+    """Kafka or Redis cannot do the work right now. Trying again later may succeed."""
+
+
+class DeliveryFailed(SegueError):
+    """Kafka did not confirm some events. They are in `events`, and sending them again is safe."""
+
+    def __init__(self, message: str, events: list[bytes]) -> None:
+        super().__init__(message)
+        self.events = events
+
+
+class DamagedModel(SegueError):
+    """A stored model is incomplete or fails its checksum."""

@@ -1,0 +1,1 @@
+"""Array maths: takes arrays, returns arrays, and does no I/O."""
