@@ -18,8 +18,10 @@ def free_port() -> int:
 
 
 def is_free(port: int) -> bool:
+    if not 0 < port < 2**16:
+        return False
     try:
         socket.create_server((HOST, port)).close()
-    except (OSError, OverflowError):
+    except OSError:
         return False
     return True
