@@ -45,7 +45,8 @@ def java() -> Path:
 def maven() -> Path:
     if found := shutil.which("mvn"):
         return Path(found).absolute()
-    return _conda_package("maven", "3.*", "Maven") / "bin" / "mvn"
+    # Its one dependency is a second JDK.
+    return _conda_package("maven", "3.*", "Maven", dependencies=False) / "bin" / "mvn"
 
 
 def kafka_jars() -> Path:
@@ -101,11 +102,11 @@ def _cached(name: str, fetch: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _conda_package(name: str, versions: str, wanted: str) -> Path:
+def _conda_package(name: str, versions: str, wanted: str, *, dependencies: bool = True) -> Path:
     def fetch(prefix: Path) -> None:
         logger.info("%s is not on PATH: fetching %s from %s into %s", wanted, name, CHANNEL, prefix)
         try:
-            asyncio.run(_install(f"{name} {versions}", prefix))
+            asyncio.run(_install(name, versions, prefix, dependencies))
         except Exception as error:  # rattler's errors have no common base.
             raise SegueError(
                 f"Could not fetch {name} from {CHANNEL}: {error}\n"
@@ -115,13 +116,16 @@ def _conda_package(name: str, versions: str, wanted: str) -> Path:
     return _cached(name, fetch)
 
 
-async def _install(spec: str, prefix: Path) -> None:
+async def _install(name: str, versions: str, prefix: Path, dependencies: bool) -> None:
     import rattler
 
     downloads = prefix / ".downloads"
     gateway = rattler.Gateway(cache_dir=downloads / "index")
     machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve([CHANNEL], [spec], gateway=gateway, virtual_packages=machine)
+    records = await rattler.solve(
+        [CHANNEL], [f"{name} {versions}"], gateway=gateway, virtual_packages=machine
+    )
+    records = [record for record in records if dependencies or record.name.normalized == name]
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
     shutil.rmtree(downloads, ignore_errors=True)
 

@@ -158,6 +158,9 @@ class EmbeddedBroker(Server):
     """librdkafka's mock cluster, which needs no JVM.
 
     It picks its own port and keeps records in memory, so a restart would give clients a different broker.
+    A topic appears on first use, with 4 partitions. A group's first join is immediate, and every later
+    rebalance takes the session timeout less a second. It refuses a member whose SyncGroup request arrives
+    after the leader's, which is fatal to aiokafka: give each group one member.
     """
 
     ready_line = rf"{mock_cluster.READY}(\S+)\n"
