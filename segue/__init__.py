@@ -1,0 +1,21 @@
+"""Segue, a streaming music recommender. `Client` talks to a deployment, and `ALS` fits a model offline."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from segue.errors import DeliveryFailed, InvalidEvent, SegueError, Unavailable
+
+if TYPE_CHECKING:
+    from segue.client import Client, TrackList
+    from segue.maths.als import ALS
+
+__all__ = ["ALS", "Client", "DeliveryFailed", "InvalidEvent", "SegueError", "TrackList", "Unavailable"]
+
+# Loaded on first use, so that an app that only reads lists never pays for Numba.
+_HOMES = {"ALS": "segue.maths.als", "Client": "segue.client", "TrackList": "segue.client"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'segue' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,5 +1,7 @@
 """The errors that Segue raises on purpose. Their messages are written for the person who reads them."""
 
+from typing import Any
+
 
 class SegueError(Exception):
     """Base of every error that names its own cause."""
@@ -21,10 +23,10 @@ class Unavailable(SegueError):
     """Kafka or Redis cannot do the work right now. Trying again later may succeed."""
 
 
-class DeliveryFailed(SegueError):
+class DeliveryFailed(Unavailable):
     """Kafka did not confirm some events. They are in `events`, and sending them again is safe."""
 
-    def __init__(self, message: str, events: list[bytes]) -> None:
+    def __init__(self, message: str, events: list[dict[str, Any]]) -> None:
         super().__init__(message)
         self.events = events
 

@@ -1,0 +1,123 @@
+"""What an app calls: send events and read lists. Importing it loads neither Numba nor Faust."""
+
+import asyncio
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+import redis.asyncio
+
+from segue.connection import OPTIONS, connect, reaching_redis
+from segue.errors import InvalidEvent, SegueError
+from segue.events import EventReader, Message, checked_id
+from segue.keys import Keys
+from segue.sender import Sender
+from segue.settings import Settings, load_settings
+from segue.tracklist import TrackList
+
+__all__ = ["Client", "TrackList"]
+
+_decode_list = msgspec.json.Decoder(TrackList).decode
+
+
+class Client:
+    """Thread-safe. It connects to Kafka at the first send, and to Redis at the first read.
+
+    Keyword arguments are settings, such as `kafka=` and `redis=`. They override SEGUE_* variables and the
+    settings file.
+    """
+
+    def __init__(self, settings: Settings | None = None, /, **overrides: Any) -> None:
+        self.settings = load_settings(overrides) if settings is None else settings.changed(**overrides)
+        self._keys = Keys(self.settings.prefix)
+        self._reader = EventReader(self.settings.scores, self.settings.skip_share)
+        self._redis = connect(self.settings)
+        self._sender = Sender(self.settings)
+        self._clock, self._last_stamp = threading.Lock(), 0
+        weakref.finalize(self, self._sender.close_and_log)  # Also runs at exit.
+
+    def send(self, user: str | int, track: str | int, action: str | None = None, **fields: Any) -> None:
+        """Queue one event, stamped with the time unless `time=` is given. Other fields are keywords too.
+
+        Raises InvalidEvent at once for a bad event. If Kafka later fails to confirm it, the next `send`,
+        `flush` or `close` raises DeliveryFailed, which holds the events.
+        """
+        message = self._checked({"user": user, "track": track, "action": action, **fields})
+        self._sender.send([message], key=str(user).encode())
+
+    def send_many(self, events: Iterable[Mapping[str, Any]]) -> None:
+        """Queue events in bulk. If one is invalid, none is sent."""
+        self._sender.send([self._checked(event) for event in events])
+
+    def flush(self) -> None:
+        """Return once Kafka has every event sent so far, or raise DeliveryFailed."""
+        self._sender.flush()
+
+    def recommend(self, user: str | int, name: str = "for-you") -> TrackList:
+        """The user's list, or the trending tracks if they have none."""
+        with reaching_redis(self.settings):
+            return _parse(self._redis.get(self._key(user, name)) or self._redis.get(self._keys.trending))
+
+    async def recommend_async(self, user: str | int, name: str = "for-you") -> TrackList:
+        """As `recommend`. Use one event loop with a client, and finish with `aclose`."""
+        get = self._async_redis.get
+        with reaching_redis(self.settings):
+            return _parse(await get(self._key(user, name)) or await get(self._keys.trending))
+
+    def close(self) -> None:
+        """Flush, and close the connections."""
+        self._redis.close()
+        self._sender.close()
+
+    async def aclose(self) -> None:
+        await self._async_redis.aclose()
+        await asyncio.to_thread(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    @cached_property
+    def _async_redis(self) -> Any:
+        pool = redis.asyncio.BlockingConnectionPool.from_url(self.settings.redis, **OPTIONS)
+        return redis.asyncio.Redis.from_pool(pool)
+
+    def _key(self, user: str | int, name: str) -> str:
+        if name not in self.settings.lists or not self.settings.lists[name].enabled:
+            raise SegueError(
+                f"There is no list {name!r}. The lists are {', '.join(self.settings.enabled_lists)}."
+            )
+        return self._keys.user(checked_id(user, "user"), name)
+
+    def _checked(self, fields: Mapping[str, Any]) -> Message:
+        with self._clock:  # Two events never share a stamp, or they would be one event.
+            now = self._last_stamp = max(time.time_ns() // 1000, self._last_stamp + 1)
+        moment = fields.get("time")
+        if moment is None:
+            moment = now / 1e6
+        elif isinstance(moment, datetime):
+            moment = moment.astimezone().isoformat()
+        try:
+            message = msgspec.convert({**fields, "time": moment}, Message)
+            msgspec.json.encode(message)  # Refuses text that is not Unicode.
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise InvalidEvent(str(error)) from None
+        self._reader.check(message, now)
+        return message
+
+
+def _parse(stored: bytes | None) -> TrackList:
+    return _decode_list(stored) if stored else TrackList([], [], "trending", 0, 0, "")

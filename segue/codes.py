@@ -1,0 +1,31 @@
+"""The numbers that stand for tracks and actions in stored histories. Changing one changes the format."""
+
+from xxhash import xxh3_64_intdigest
+
+ACTION_BITS = 12
+
+# Among events at one time the higher code counts as the later, so collect and block win a tie.
+SKIP, LISTEN, PLAY, SHARE, LOOP, RATE, UNCOLLECT, COLLECT, UNBLOCK, BLOCK = range(1, 11)
+BUILT_IN = {
+    "skip": SKIP,
+    "listen": LISTEN,
+    "play": PLAY,
+    "share": SHARE,
+    "loop": LOOP,
+    "rate": RATE,
+    "uncollect": UNCOLLECT,
+    "collect": COLLECT,
+    "unblock": UNBLOCK,
+    "block": BLOCK,
+}
+_RESERVED = 32
+
+
+def track_code(track: str) -> int:
+    """A hash, because a counter would hand one code to two tracks after Redis lost its last writes."""
+    return xxh3_64_intdigest(track.encode())
+
+
+def action_code(action: str) -> int:
+    """Depends on the name alone, so the order of the settings does not matter."""
+    return BUILT_IN.get(action) or _RESERVED + track_code(action) % ((1 << ACTION_BITS) - _RESERVED)

@@ -1,0 +1,167 @@
+"""The event contract: what a Kafka record may hold, and what each event means."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from segue.codes import ACTION_BITS, BUILT_IN, LISTEN, PLAY, RATE, SKIP, action_code
+from segue.errors import InvalidEvent
+
+MAX_ID_LENGTH = 512
+MAX_AMOUNT = 1e9
+UNDATED = "undated"
+
+DAY = 86_400_000_000  # Times are microseconds since 1970, and 0 is undated.
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_END_OF_TIME = 1 << (64 - ACTION_BITS)  # In the year 2112.
+_FIRST_MILLISECONDS = 1e11  # As seconds this is in the year 5138, and as milliseconds in 1973.
+_NEVER_A_SKIP_MS = 240_000
+_USUAL_DURATION_MS = 60_000
+
+
+class Message(msgspec.Struct, omit_defaults=True, gc=False):
+    """An event as it travels."""
+
+    user: str | int
+    track: str | int
+    action: str | None = None
+    time: str | float | None = None
+    count: float | None = None
+    rating: float | None = None
+    played_ms: float | None = None
+    duration_ms: float | None = None
+    autoplay: bool | None = None
+
+
+class Event(msgspec.Struct, gc=False):
+    """An event as it is stored. `amount` is the rating of a `rate`, and otherwise the count."""
+
+    user: str
+    track: str
+    action: int
+    time: int
+    amount: float
+
+
+class Reject(NamedTuple):
+    """An invalid record, or the invalid member at `position` in a record's array."""
+
+    data: bytes
+    position: int | None
+    reason: str
+
+
+_decode_record = msgspec.json.Decoder(Message | list[Message]).decode
+_decode_members = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_message = msgspec.json.Decoder(Message).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class EventReader:
+    """Checks events against the actions that a deployment knows."""
+
+    def __init__(self, actions: Iterable[str], skip_share: float) -> None:
+        self._codes = {action: action_code(action) for action in (*BUILT_IN, *actions)}
+        self._skip_share = skip_share
+
+    def read(self, data: bytes, sent: int) -> tuple[list[Event], list[Reject]]:
+        """Split a record whose Kafka time is `sent` into its valid events and the rest."""
+        try:
+            decoded = _decode_record(data)
+            if isinstance(decoded, list):
+                return [self.check(message, sent + i) for i, message in enumerate(decoded)], []
+            return [self.check(decoded, sent)], []
+        except (InvalidEvent, *_UNREADABLE) as error:
+            return self._salvage(data, sent, error)
+
+    def _salvage(self, data: bytes, sent: int, error: Exception) -> tuple[list[Event], list[Reject]]:
+        try:
+            members = _decode_members(data)
+        except _UNREADABLE:
+            return [], [Reject(data, None, _reason(error))]
+        events, rejects = [], []
+        for position, member in enumerate(members):
+            try:
+                events.append(self.check(_decode_message(member), sent + position))
+            except (InvalidEvent, *_UNREADABLE) as fault:
+                rejects.append(Reject(bytes(member), position, _reason(fault)))
+        return events, rejects
+
+    def check(self, message: Message, sent: int) -> Event:
+        """Return what the message means, or raise InvalidEvent."""
+        action = self._playback(message) if message.action is None else self._codes.get(message.action)
+        if action is None:
+            known = ", ".join(sorted(self._codes))
+            raise InvalidEvent(f"unknown action {_shown(message.action)}; the actions are {known}")
+        if action == RATE:
+            amount = message.rating
+            if amount is None or not abs(amount) <= MAX_AMOUNT:
+                raise InvalidEvent(f"rate needs a `rating` between -{MAX_AMOUNT:,.0f} and {MAX_AMOUNT:,.0f}")
+        else:
+            amount = 1.0 if message.count is None else message.count
+            if not 0 < amount <= MAX_AMOUNT:
+                raise InvalidEvent(f"`count` must be above 0 and at most {MAX_AMOUNT:,.0f}, not {amount:g}")
+        user, track = checked_id(message.user, "user"), checked_id(message.track, "track")
+        return Event(user, track, action, _checked_time(message.time, sent), amount)
+
+    def _playback(self, message: Message) -> int:
+        played, duration = message.played_ms, message.duration_ms
+        if played is None:
+            raise InvalidEvent("an event needs an `action`, or `played_ms` for a playback")
+        if not played >= 0 or not (duration or 0) >= 0:
+            raise InvalidEvent("`played_ms` and `duration_ms` cannot be negative")
+        if played < min(self._skip_share * (duration or _USUAL_DURATION_MS), _NEVER_A_SKIP_MS):
+            return SKIP
+        return LISTEN if message.autoplay else PLAY
+
+
+def checked_id(given: str | int, field: str) -> str:
+    text = str(given)
+    if not 0 < len(text) <= MAX_ID_LENGTH:
+        raise InvalidEvent(f"`{field}` must have 1 to {MAX_ID_LENGTH} characters, not {len(text)}")
+    return text
+
+
+def timestamp(moment: datetime) -> str:
+    """The spelling of a time in lists and reports."""
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _checked_time(given: str | float | None, sent: int) -> int:
+    if given == UNDATED:
+        return 0
+    time = sent if given is None else _microseconds(given)
+    if time <= 0:
+        raise InvalidEvent(f"`time` {_shown(given)} is not after the start of 1970")
+    if time > sent + DAY or time >= _END_OF_TIME:
+        raise InvalidEvent(f"`time` {_shown(given)} is more than a day in the future")
+    return time
+
+
+def _microseconds(given: str | float) -> int:
+    try:
+        # Eight digits are ISO 8601's short date.
+        if isinstance(given, str) and (len(given) == 8 or not given.replace(".", "", 1).isdecimal()):
+            moment = datetime.fromisoformat(given)
+            return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // _MICROSECOND
+        number = float(given)
+        return round(number * (1e6 if number < _FIRST_MILLISECONDS else 1e3))
+    except (ValueError, OverflowError):
+        raise InvalidEvent(
+            f"`time` {_shown(given)} is not ISO 8601, or Unix seconds or milliseconds"
+        ) from None
+
+
+def _shown(value: object) -> str:
+    return repr(value)[:80]
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    if isinstance(error, InvalidEvent | msgspec.ValidationError):
+        return str(error)
+    return f"not JSON: {error}"

@@ -1,0 +1,122 @@
+"""Sends events to Kafka, and accounts for every one."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from segue.errors import DeliveryFailed, Unavailable
+from segue.events import Message
+from segue.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+RECORD_BYTES = 256 << 10  # A quarter of Kafka's default limit.
+UNCONFIRMED_RECORDS = 10_000  # At this many a send waits, so that an outage cannot fill the memory.
+
+
+class Sender:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._producer: Any = None
+        self._opening = threading.Lock()
+        self._changed = threading.Condition()
+        self._unconfirmed = 0
+        self._failed: list[bytes] = []
+        self._cause: object = None
+        self.ends: dict[int, int] = {}  # For each partition, the offset after our last confirmed record.
+
+    def send(self, messages: Sequence[Message], key: bytes | None = None) -> None:
+        for record in _records(messages):
+            self.send_record(record, key)
+        self._raise_failures()
+
+    def send_record(self, record: bytes, key: bytes | None = None) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._unconfirmed < UNCONFIRMED_RECORDS)
+            self._unconfirmed += 1
+        try:
+            if self._failed:  # Waiting for the broker once for each record would take too long.
+                raise Unavailable(str(self._cause))
+            future = self._open().send(self._settings.events_topic, record, key)
+        except Exception as error:
+            self._on_failure(record, error)
+        except BaseException:
+            self._settle()
+            raise
+        else:
+            future.add_callback(self._on_success).add_errback(self._on_failure, record)
+
+    def flush(self) -> None:
+        if self._producer is not None:
+            self._producer.flush()
+        self._raise_failures()
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            with self._opening:
+                if self._producer is not None:
+                    self._producer.close()
+                self._producer = None
+
+    def close_and_log(self) -> None:
+        """For a client that was never closed, where nobody is left to catch an error."""
+        try:
+            self.close()
+        except DeliveryFailed as error:
+            logger.error("%s", error)
+
+    def _open(self) -> Any:
+        with self._opening:
+            if self._producer is None:
+                from segue.broker import Topics, open_producer  # An app that only reads never loads Kafka.
+
+                with Topics(self._settings) as topics:
+                    topics.ensure()
+                self._producer = open_producer(self._settings)
+            return self._producer
+
+    def _on_success(self, stored: Any) -> None:
+        self.ends[stored.partition] = max(stored.offset + 1, self.ends.get(stored.partition, 0))
+        self._settle()
+
+    def _on_failure(self, record: bytes, error: Exception) -> None:
+        with self._changed:
+            self._failed.append(record)
+            self._cause = error.__cause__ or error
+        self._settle()
+
+    def _settle(self) -> None:
+        with self._changed:
+            self._unconfirmed -= 1
+            self._changed.notify()
+
+    def _raise_failures(self) -> None:
+        with self._changed:
+            failed, self._failed = self._failed, []
+        if failed:
+            decoded = map(msgspec.json.decode, failed)
+            events = [event for value in decoded for event in (value if isinstance(value, list) else [value])]
+            where = self._settings.kafka
+            raise DeliveryFailed(
+                f"Kafka at {where} did not confirm {len(events)} event(s): {self._cause}", events
+            )
+
+
+def _records(messages: Sequence[Message]) -> Iterator[bytes]:
+    """Arrays that fit in a Kafka record."""
+    if len(messages) == 1:
+        yield msgspec.json.encode(messages[0])
+        return
+    step = 2000
+    for start in range(0, len(messages), step):
+        some = messages[start : start + step]
+        if len(record := msgspec.json.encode(some)) <= RECORD_BYTES:
+            yield record
+        else:
+            yield from _records(some[: len(some) // 2])
+            yield from _records(some[len(some) // 2 :])

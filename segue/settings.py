@@ -1,0 +1,160 @@
+"""Settings: flags, then SEGUE_* variables, then the TOML file."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints, ValidationError, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from segue.errors import InvalidSettings
+from segue.recipe import DEFAULT_LISTS, ListSpec, Name, Recipe
+
+FILE_NAME = "segue.toml"
+STACK_DIRECTORY = Path("segue-data")
+RESERVED_LIST_NAMES = {"history", "state"}
+
+Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,249}$")]
+
+
+class Settings(Recipe):
+    """Everything that a deployment can set. docs/settings.md is checked against this class."""
+
+    kafka: str = "127.0.0.1:9092"
+    """Kafka's `host:port`, or several with commas between."""
+    redis: str = Field("redis://127.0.0.1:6379/0", repr=False)
+    """Redis's URL."""
+    prefix: Name = "segue"
+    """Starts every Redis key, and names the topics and the consumer group."""
+    topic: Topic | None = None
+    """The topic of events, if not `PREFIX.events`."""
+    partitions: int = Field(8, ge=1)
+    """Partitions of the events topic, if Segue creates it. No more processors than this get work."""
+    kafka_api_version: Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)+$")] | None = None
+    """The protocol version, for a broker that cannot be asked for it."""
+    fetch_wait_ms: int = Field(500, ge=1, le=5000)
+    """How long the broker may hold an empty fetch. Apache Kafka answers as soon as an event arrives."""
+
+    skip_share: float = Field(0.5, ge=0, le=1)
+    """A playback that stops before this share of the track, and before 4 minutes, is a skip."""
+    lists: dict[Name, ListSpec] = Field(default={}, validate_default=True)
+    """The lists to publish. Entries change or add to `for-you` and `up-next`."""
+    trending_half_life_days: float = Field(3.0, gt=0)
+    """A listener's vote for a trending track halves in this time."""
+
+    refit_every_minutes: float = Field(60.0, ge=0)
+    """Refit this often, if any event has arrived. 0 turns the schedule off."""
+    refit_growth: float = Field(0.1, ge=0)
+    """Processors ask for a refit when the events have grown by this share. 0 stops them asking."""
+    threads: int | None = Field(None, ge=1)
+    """Threads for a refit, if not every CPU that the process may use."""
+
+    @field_validator("kafka")
+    @classmethod
+    def _hosts_and_ports(cls, given: str) -> str:
+        addresses = [address.strip() for address in given.split(",")]
+        for host, _, port in (address.rpartition(":") for address in addresses):
+            if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+                raise ValueError("must be host:port, such as 127.0.0.1:9092")
+        return ",".join(addresses)
+
+    @field_validator("redis")
+    @classmethod
+    def _url(cls, given: str) -> str:
+        from redis.connection import parse_url
+
+        try:
+            parse_url(given)
+        except ValueError:
+            raise ValueError("must be a URL such as redis://127.0.0.1:6379/0") from None
+        return given
+
+    @field_validator("lists", mode="before")
+    @classmethod
+    def _add_to_default_lists(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        if taken := RESERVED_LIST_NAMES & given.keys():
+            raise ValueError(f"a list cannot be named {taken.pop()}")
+        return merged(DEFAULT_LISTS, given)
+
+    @property
+    def events_topic(self) -> str:
+        return self.topic or f"{self.prefix}.events"
+
+    @property
+    def rejected_topic(self) -> str:
+        return f"{self.prefix}.rejected"
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
+
+    @property
+    def enabled_lists(self) -> dict[str, ListSpec]:
+        return {name: spec for name, spec in self.lists.items() if spec.enabled}
+
+    def changed(self, **values: Any) -> "Settings":
+        return _validated(merged(self.model_dump(exclude_unset=True), values))
+
+    def as_variables(self) -> dict[str, str]:
+        """The values that were set, as the environment that gives a child process the same settings."""
+        given = self.model_dump(exclude_unset=True, exclude_none=True)
+        return {f"SEGUE_{k.upper()}": v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
+
+
+class _Variables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix="SEGUE_", env_nested_delimiter="__", env_ignore_empty=True)
+
+
+def load_settings(flags: Mapping[str, Any] | None = None, files: Sequence[Path] | None = None) -> Settings:
+    """Read the settings. A later file overrides an earlier one, and flags that are None were not given."""
+    layers = [_read_file(path) for path in (settings_files() if files is None else files)]
+    try:
+        layers.append(EnvSettingsSource(_Variables)())
+    except SettingsError as error:
+        raise InvalidSettings(f"A SEGUE_ variable must hold JSON: {error}.") from None
+    layers.append({name: value for name, value in (flags or {}).items() if value is not None})
+    return _validated(merged(*layers))
+
+
+def _validated(values: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise InvalidSettings(" ".join(map(_explain, error.errors()))) from None
+
+
+def settings_files() -> list[Path]:
+    """The file that SEGUE_CONFIG names, or else segue.toml over the one that a plain `segue up` wrote."""
+    if named := os.environ.get("SEGUE_CONFIG"):
+        return [Path(named)]
+    return [path for path in (STACK_DIRECTORY / FILE_NAME, Path(FILE_NAME)) if path.exists()]
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, table by table."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            both = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
+            result[name] = merged(result[name], value) if both else value
+    return result
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise InvalidSettings(f"Cannot read the settings file {path}: {cause}.") from None
+
+
+def _explain(error: Any) -> str:
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"There is no setting named {name}; docs/settings.md lists them."
+    return f"Setting {name}: {error['msg'].removeprefix('Value error, ')}."

@@ -1,0 +1,53 @@
+"""Redis, Segue's system of record."""
+
+from contextlib import AbstractContextManager
+
+from segue.connection import address, connect, reaching_redis
+from segue.errors import SegueError
+from segue.keys import Keys
+from segue.settings import Settings
+from segue.store.models import ModelStore
+from segue.store.progress import ProgressStore
+from segue.store.tracks import TrackStore
+from segue.store.users import UserStore
+
+FORMAT = 1
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.redis = connect(settings)
+        self.keys = Keys(settings.prefix)
+        self.users = UserStore(self.redis, self.keys)
+        self.tracks = TrackStore(self.redis, self.keys)
+        self.models = ModelStore(self.redis, self.keys)
+        self.progress = ProgressStore(self.redis, self.keys)
+
+    def reaching(self) -> AbstractContextManager[None]:
+        return reaching_redis(self.settings)
+
+    def open(self) -> None:
+        """Refuse a Redis that holds another format or may drop histories. Writers call this first."""
+        where = address(self.settings)
+        memory = self.redis.info("memory")
+        if memory.get("maxmemory") and memory["maxmemory_policy"].startswith("allkeys"):
+            raise SegueError(
+                f"Redis at {where} would delete histories when it fills: its maxmemory-policy is "
+                f"{memory['maxmemory_policy']}. Set it to noeviction."
+            )
+        self.redis.set(self.keys.format, FORMAT, nx=True)
+        if (found := int(self.redis.get(self.keys.format))) != FORMAT:
+            raise SegueError(
+                f"Redis at {where} holds format {found}, and this Segue reads {FORMAT}. Upgrade it."
+            )
+
+    def warnings(self) -> list[str]:
+        info = self.redis.info()
+        if info.get("aof_enabled") or info.get("connected_slaves"):
+            return []
+        return ["Redis has neither AOF nor a replica, so a crash loses histories. Set appendonly yes."]
+
+    def identity(self) -> str:
+        """Changes whenever Redis restarts or fails over, after which its last writes may be gone."""
+        return str(self.redis.info("server")["run_id"])

@@ -1,0 +1,155 @@
+"""Stored models, and the edition: which model and lists are served, under which generation number."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+from pydantic import TypeAdapter
+from xxhash import xxh3_128_hexdigest
+
+from segue.errors import DamagedModel, Unavailable
+from segue.keys import Keys
+from segue.recipe import ListSpec
+
+CHUNK_BYTES = 1 << 20
+KEPT_MODELS = 3
+
+_LISTS = TypeAdapter(dict[str, ListSpec])
+
+
+class ModelInfo(msgspec.Struct, kw_only=True):
+    version: int
+    fitted: str
+    seconds: float
+    users: int
+    tracks: int
+    events: int
+    losses: list[float]
+    recipe: dict[str, Any]
+    digest: str = ""
+    chunks: int = 0
+
+
+class RefitState(msgspec.Struct):
+    """The last refit, and whether another has been asked for."""
+
+    finished: float = 0.0
+    seconds: float = 0.0
+    applied: int = 0  # The stream's count of events when it began.
+    events: int = 0
+    settings: str = ""
+    error: str = ""
+    requested: bool = False
+
+
+class Edition(NamedTuple):
+    """Any change to what lists are made from raises `generation`, and the worker then republishes."""
+
+    generation: int
+    republished: int
+    model: int  # 0 before the first.
+    digest: str
+    upcoming: int  # A model that processors should load now, as it is about to be served.
+    lists: bytes
+
+    def list_specs(self) -> dict[str, ListSpec]:
+        return _LISTS.validate_json(self.lists or b"{}")
+
+
+# KEYS: the lock and the edition. ARGV: the lock's token, how far to raise the generation, then fields.
+_AMEND = """
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+redis.call('HSET', KEYS[2], unpack(ARGV, 3))
+redis.call('HINCRBY', KEYS[2], 'generation', ARGV[2])
+return 1
+"""
+
+_DECLARE = """
+if (redis.call('HGET', KEYS[1], 'lists') or '') ~= ARGV[1] then return 0 end
+redis.call('HSET', KEYS[1], 'lists', ARGV[2])
+redis.call('HINCRBY', KEYS[1], 'generation', 1)
+return 1
+"""
+
+
+class ModelStore:
+    def __init__(self, redis: Any, keys: Keys) -> None:
+        self._redis, self._keys = redis, keys
+        self._amend = redis.register_script(_AMEND)
+        self._declare = redis.register_script(_DECLARE)
+
+    def edition(self) -> Edition:
+        generation, republished, model, digest, upcoming, lists = self._redis.hmget(
+            self._keys.edition, Edition._fields
+        )
+        numbers = (int(generation or 0), int(republished or 0), int(model or 0))
+        return Edition(*numbers, (digest or b"").decode(), int(upcoming or 0), lists or b"")
+
+    def declare_lists(self, lists: Mapping[str, ListSpec]) -> None:
+        """Make these the lists that every process publishes. Any others stay on record, as dropped."""
+        while True:
+            edition = self.edition()
+            stored = edition.list_specs()
+            wanted = dict.fromkeys(stored, ListSpec(enabled=False)) | dict(lists)
+            if wanted == stored or self._declare(
+                [self._keys.edition], [edition.lists, _LISTS.dump_json(wanted)]
+            ):
+                return
+
+    def amend(self, token: str, *, new_generation: bool = False, **fields: int | str) -> None:
+        """Change the edition, as the holder of the refit lock."""
+        values = [part for field in fields.items() for part in field]
+        if not self._amend(
+            [self._keys.refit_lock, self._keys.edition], [token, int(new_generation), *values]
+        ):
+            raise Unavailable("This worker lost the refit lock, and leaves the work to the one that has it.")
+
+    def lock(self, seconds: float) -> Any:
+        return self._redis.lock(self._keys.refit_lock, timeout=seconds, thread_local=False)
+
+    def next_version(self) -> int:
+        return max(self.index(), default=0) + 1
+
+    def save(self, info: ModelInfo, data: memoryview) -> ModelInfo:
+        """Store a model in chunks, and list it once it is whole."""
+        starts = range(0, len(data), CHUNK_BYTES)
+        info = msgspec.structs.replace(info, digest=xxh3_128_hexdigest(data), chunks=len(starts))
+        key = self._keys.model(info.version)
+        self._redis.unlink(key)  # What a refit that was killed left behind.
+        for number, start in enumerate(starts):
+            self._redis.hset(key, str(number), data[start : start + CHUNK_BYTES])
+        self._redis.hset(self._keys.models, str(info.version), msgspec.json.encode(info))
+        return info
+
+    def load(self, version: int) -> tuple[ModelInfo, bytes]:
+        if (info := self.index().get(version)) is None:
+            raise DamagedModel(f"Model {version} is not in Redis.")
+        chunks = (self._redis.hget(self._keys.model(version), str(number)) for number in range(info.chunks))
+        data = b"".join(chunk or b"" for chunk in chunks)
+        if xxh3_128_hexdigest(data) != info.digest:
+            raise DamagedModel(f"Model {version} does not match its checksum.")
+        return info, data
+
+    def index(self) -> dict[int, ModelInfo]:
+        """The stored models, oldest first."""
+        stored = (msgspec.json.decode(info, type=ModelInfo) for info in self._redis.hvals(self._keys.models))
+        return {info.version: info for info in sorted(stored, key=lambda info: info.version)}
+
+    def prune(self) -> None:
+        serving = self.edition().model
+        for version in list(self.index())[:-KEPT_MODELS]:
+            if version != serving:
+                self._redis.unlink(self._keys.model(version))
+                self._redis.hdel(self._keys.models, str(version))
+
+    def refit_state(self) -> RefitState:
+        last, requested = self._redis.hmget(self._keys.refit, "last", "requested")
+        state = msgspec.json.decode(last or b"{}", type=RefitState)
+        return msgspec.structs.replace(state, requested=bool(requested))
+
+    def request_refit(self) -> None:
+        self._redis.hset(self._keys.refit, "requested", 1)
+
+    def record_refit(self, state: RefitState) -> None:
+        """Also clears the request. A processor asks again if it still sees enough change."""
+        self._redis.hset(self._keys.refit, mapping={"last": msgspec.json.encode(state), "requested": ""})
