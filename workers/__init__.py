@@ -1,0 +1,1 @@
+"""The refit worker: fits a model, publishes it, and republishes every list."""

@@ -1,0 +1,145 @@
+"""Every use of Faust's and aiokafka's private parts, which is why both are pinned exactly.
+
+Faust spends about 200 µs on each event, so here one Faust event is a whole `Fetch`. Faust also resumes
+from Kafka's committed offsets, where Segue must resume from those stored beside its data in Redis.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Mapping, Set
+from typing import Any, Protocol
+
+import faust
+from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.structs import OffsetAndMetadata
+from faust.transport.drivers import aiokafka as driver
+
+from segue.store.progress import Partition, Span
+from streams.fetch import Fetch
+
+logger = logging.getLogger(__name__)
+
+# With no more than this waiting, overload grows the lag and not the memory. It also keeps Faust's own
+# buffer from filling, at which Faust would sleep for a second.
+WAITING_FETCHES = 24
+_POLL_SECONDS = 0.25
+
+
+class Positions(Protocol):
+    rewind: bool  # Set to have every partition read again from `resume`.
+
+    def resume(self, bounds: Mapping[Partition, Span]) -> dict[Partition, int] | None:
+        """Where to read, given the offsets that Kafka holds. None means "ask again soon"."""
+
+
+def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int) -> None:
+    class Thread(_FetchThread):
+        def _create_worker_consumer(self, transport: Any) -> Any:
+            self.positions = positions
+            consumer = super()._create_worker_consumer(transport)
+            consumer._fetch_max_wait_ms = fetch_wait_ms
+            consumer._isolation_level = "read_committed"
+            consumer._auto_offset_reset = "none"  # Never skip in silence.
+            return consumer
+
+    class Consumer(driver.Consumer):
+        def _new_consumer_thread(self) -> Any:
+            return Thread(self, loop=self.loop, beacon=self.beacon)
+
+        async def seek_to_committed(self) -> dict[Any, int]:
+            positions.rewind = True  # Faust drops the events that wait in its buffer at a rebalance.
+            return {}
+
+        async def _getmany(self, active_partitions: Any, timeout: float) -> Any:
+            while waiting(topic) >= WAITING_FETCHES:
+                await asyncio.sleep(0.005)
+            return await super()._getmany(active_partitions, _POLL_SECONDS)
+
+    transport = type("Transport", (driver.Transport,), {"Consumer": Consumer})
+    app.transport = transport(app.conf.broker_consumer, app)
+
+
+def waiting(topic: Any) -> int:
+    """Fetches that the agent has yet to take."""
+    return sum(channel.queue.qsize() for channel in topic.app.topics if channel.topics == topic.topics)
+
+
+def is_reading(app: faust.App) -> bool:
+    return bool(app.consumer.flow_active and app.tables.recovery.completed.is_set())
+
+
+async def mirror(app: faust.App, offsets: Mapping[Partition, int]) -> None:
+    """Copy offsets to Kafka for lag tools. Segue never reads them, so a failure does no harm."""
+    thread: Any = app.consumer._thread  # type: ignore[attr-defined]
+    await thread.call_thread(thread.mirror, offsets)
+
+
+class _FetchThread(driver.AIOKafkaConsumerThread):
+    positions: Positions
+    _assignment: Any = None
+    _next: dict[TopicPartition, int]
+    _serial = itertools.count(1)  # Faust drops an event whose offset is lower than the one before.
+
+    async def _fetch_records(
+        self, consumer: Any, active_partitions: Set[Any], timeout: Any = None, max_records: Any = None
+    ) -> Any:
+        if self._moved(consumer) and not await self._seek_to_stored(consumer):
+            await asyncio.sleep(_POLL_SECONDS)
+            return {}
+        try:
+            found = await super()._fetch_records(consumer, set(active_partitions), timeout, max_records)
+        except (OffsetOutOfRangeError, NoOffsetForPartitionError):
+            self.positions.rewind = True  # Our offset is gone from Kafka, which `resume` reports.
+        if self._moved(consumer):
+            return {}
+        spans = {}
+        for partition, start in self._next.items():
+            state = self._assignment.state_value(partition)
+            if state.has_valid_position and state.position > start:
+                spans[Partition(*partition)] = Span(start, state.position)
+                self._next[partition] = state.position
+        if not spans:
+            return {}
+        records = [record for batch in found.values() for record in batch]
+        fetch = Fetch(records, spans, sum(record.serialized_value_size for record in records))
+        carrier = TopicPartition(*next(iter(spans)))
+        return {carrier: [ConsumerRecord(*carrier, next(self._serial), 0, 0, None, fetch, None, 0, 0, ())]}
+
+    def _moved(self, consumer: Any) -> bool:
+        return self.positions.rewind or self._assignment is not _assignment(consumer)
+
+    async def _seek_to_stored(self, consumer: Any) -> bool:
+        self._assignment, self.positions.rewind = None, False
+        if (assignment := _assignment(consumer)) is None:
+            return False
+        partitions = list(assignment.tps)
+        try:
+            first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+        except KafkaError as error:
+            logger.warning("Cannot read Kafka's offsets: %r. Trying again.", error)
+            return False
+        bounds = {Partition(*partition): Span(first[partition], end[partition]) for partition in partitions}
+        offsets = await asyncio.to_thread(self.positions.resume, bounds)
+        if offsets is None or assignment is not _assignment(consumer):
+            return False
+        self._next = {TopicPartition(*partition): offset for partition, offset in offsets.items()}
+        for partition, offset in self._next.items():
+            consumer.seek(partition, offset)
+        self._assignment = assignment
+        return True
+
+    async def mirror(self, offsets: Mapping[Partition, int]) -> None:
+        consumer = self._ensure_consumer()
+        ours = {tp: OffsetAndMetadata(offsets[tp], "") for tp in consumer.assignment() if tp in offsets}
+        try:
+            if ours:
+                await asyncio.wait_for(consumer.commit(ours), 2)
+        except (KafkaError, TimeoutError) as error:
+            logger.debug("Offsets were not mirrored: %r", error)
+
+
+def _assignment(consumer: Any) -> Any:
+    subscription = consumer._subscription.subscription
+    return subscription and subscription.assignment

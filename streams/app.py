@@ -1,0 +1,118 @@
+"""The Faust app: one agent that hands whole batches to the processor, and a timer for its chores."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import faust
+
+from segue.broker import Topics
+from segue.errors import SegueError
+from segue.maths.threads import limit
+from segue.service import Stopping
+from segue.settings import Settings
+from streams import adapter
+from streams.chores import Chores
+from streams.fetch import Fetch
+from streams.processor import Processor
+
+logger = logging.getLogger(__name__)
+
+BATCH_BYTES = 24 << 20
+CHORE_SECONDS = 0.25
+
+
+class _ConsumerOnly(faust.App.BootStrategy):  # type: ignore[name-defined]
+    enable_kafka_producer = False
+    enable_web = False  # Faust would listen on every interface.
+
+
+def build_app(processor: Processor) -> faust.App:
+    settings = processor.store.settings
+    app = type("App", (faust.App,), {"BootStrategy": _ConsumerOnly})(
+        settings.prefix,
+        broker=[f"kafka://{address}" for address in settings.kafka.split(",")],
+        web_enabled=False,
+        topic_disable_leader=True,
+        topic_allow_declare=False,
+        table_standby_replicas=0,
+        stream_wait_empty=False,
+        stream_recovery_delay=0,
+        broker_session_timeout=6,  # A killed processor's partitions move after this long.
+        broker_heartbeat_interval=0.5,
+        broker_rebalance_timeout=6,
+        broker_request_timeout=15,
+        broker_max_poll_records=10_000,
+        consumer_metadata_max_age_ms=5000,  # New partitions are noticed this soon.
+    )
+    # Faust would acknowledge an event whose agent raised. Segue's offsets live in Redis.
+    events = app.topic(settings.events_topic, value_serializer="raw", acks=False)
+    adapter.install(app, events, processor, settings.fetch_wait_ms)
+    chores = Chores(processor)
+
+    @app.agent(events, name="listen")
+    async def listen(stream: AsyncIterator[Fetch]) -> None:
+        batch: list[Fetch] = []
+        async for fetch in stream:
+            batch.append(fetch)
+            if not adapter.waiting(events) or sum(part.size for part in batch) > BATCH_BYTES:
+                with _or_exit():
+                    await asyncio.to_thread(processor.step, batch)
+                batch = []
+
+    @app.task
+    async def do_chores() -> None:
+        mirrored = None
+        with _or_exit():
+            while True:
+                reading = adapter.is_reading(app)
+                offsets = await asyncio.to_thread(processor.persist, lambda r=reading: chores.run(r))
+                if reading and offsets != mirrored:
+                    await adapter.mirror(app, mirrored := offsets)
+                await asyncio.sleep(CHORE_SECONDS)
+
+    return app
+
+
+@contextmanager
+def _or_exit() -> Iterator[None]:
+    """Faust would restart the agent and go on. After a fault of unknown cause only a new process is safe."""
+    try:
+        yield
+    except Stopping:
+        pass
+    except Exception as error:
+        logger.critical("Stopping: %s", error, exc_info=not isinstance(error, SegueError))
+        os._exit(1)
+
+
+def run(settings: Settings) -> None:
+    """Process events until SIGINT or SIGTERM."""
+    processor = Processor(settings)
+    processor.open()
+    with Topics(settings) as topics:
+        topics.ensure()
+    with limit(1):
+        asyncio.run(_serve(processor))
+
+
+async def _serve(processor: Processor) -> None:
+    app: Any = build_app(processor)
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await asyncio.to_thread(processor.persist, processor.check_redis)
+    await app.start()
+    logger.info("Reading %s.", processor.store.settings.events_topic)
+    ended = [asyncio.create_task(stop.wait()), asyncio.create_task(app._crashed.wait())]
+    await asyncio.wait(ended, return_when=asyncio.FIRST_COMPLETED)
+    processor.stopping.set()
+    await app.stop()
+    processor.leave()
+    processor.rejects.close()
+    if not stop.is_set():
+        raise SegueError(f"The stream stopped: {app.crash_reason!r}")

@@ -1,0 +1,51 @@
+"""Sends invalid events to the rejected topic."""
+
+import base64
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from segue.broker import open_producer, reaching_kafka
+from segue.events import Reject
+from segue.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+KEPT_BYTES = 128 << 10  # Escaped as JSON this may grow sixfold, and must still fit in a record.
+
+
+class Rejects:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._producer: Any = None
+
+    def send(self, rejects: Sequence[tuple[Any, Reject]]) -> None:
+        """Take each reject with the record that it came in, and return once Kafka has them all."""
+        if not rejects:
+            return
+        self._producer = self._producer or open_producer(self._settings)
+        topic = self._settings.rejected_topic
+        with reaching_kafka(self._settings):
+            futures = [self._producer.send(topic, _envelope(*reject)) for reject in rejects]
+            for future in futures:
+                future.get()
+        logger.warning(
+            "Sent %d invalid event(s) to %s. The first: %s", len(rejects), topic, rejects[0][1].reason
+        )
+
+    def close(self) -> None:
+        if self._producer is not None:
+            self._producer.close(timeout=1)
+
+
+def _envelope(record: Any, reject: Reject) -> bytes:
+    kept = reject.data[:KEPT_BYTES]
+    try:
+        content = {"text": kept.decode()}
+    except UnicodeDecodeError:
+        content = {"base64": base64.b64encode(kept).decode()}
+    origin = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+    about = {"position": reject.position, "size": len(reject.data)}
+    return msgspec.json.encode({"reason": reject.reason} | origin | about | content)

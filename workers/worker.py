@@ -1,0 +1,108 @@
+"""The refit worker: decides when to refit, and keeps idle users' lists on the current generation."""
+
+import logging
+import time
+from contextlib import suppress
+
+from segue.publisher import Publisher
+from segue.service import Service, Stopping
+from segue.settings import Settings
+from segue.store import Store
+from segue.store.models import ModelInfo, RefitState
+from workers.lease import Lease
+from workers.refit import RefitFailed, Report, refit
+from workers.republish import republish
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+MINIMUM_REST_SECONDS = 2
+REST_FACTOR = 3  # Between refits that were asked for, rest this many times as long as the last one took.
+
+
+class Worker(Service):
+    def __init__(self, settings: Settings, report: Report = lambda *_: None) -> None:
+        super().__init__(Store(settings), "refit")
+        self._publisher = Publisher(self.store)
+        self._report = report
+        self._recipe = settings.recipe.model_dump_json()
+        # Other settings cause a refit only at the start, or two workers that disagree would never stop.
+        self._settled = False
+
+    def run(self) -> None:
+        """Work until `stopping` is set."""
+        self.open()
+        with suppress(Stopping):
+            while not self.stopping.wait(POLL_SECONDS):
+                self.persist(self._tend)
+        self.leave()
+
+    def refit_now(self) -> ModelInfo:
+        self.open()
+        try:
+            with self.store.reaching(), Lease(self) as lease:
+                return self._refit(lease)
+        finally:
+            self.leave()
+
+    def _tend(self) -> None:
+        self.beat()
+        edition = self.store.models.edition()
+        if not self._reason_to_refit() and edition.republished == edition.generation:
+            return
+        with Lease(self) as lease:
+            if reason := self._reason_to_refit():  # Another worker may just have done it.
+                logger.info("Refitting: %s.", reason)
+                try:
+                    self._refit(lease)
+                except RefitFailed as error:
+                    logger.warning("%s", error)
+            republish(self.store, self._publisher, lease, self._reporter(lease))
+
+    def _reason_to_refit(self) -> str | None:
+        last, progress = self.store.models.refit_state(), self.store.progress
+        rested = progress.now() - last.finished
+        if rested < max(MINIMUM_REST_SECONDS, REST_FACTOR * last.seconds) or progress.importing():
+            return None
+        if last.requested:
+            return "enough has changed"
+        period = 60 * self.store.settings.refit_every_minutes
+        if period and rested >= period and progress.read().events != last.applied:
+            return "it is time"
+        if last.settings and last.settings != self._recipe and not self._settled:
+            return "the settings have changed"
+        self._settled = True
+        return None
+
+    def _refit(self, lease: Lease) -> ModelInfo:
+        started, report = time.monotonic(), self._reporter(lease)
+        state = RefitState(applied=self.store.progress.read().events, settings=self._recipe)
+        try:
+            info = refit(self.store, self._publisher, lease, report)
+            state.events = info.events
+            republish(self.store, self._publisher, lease, report)
+        except RefitFailed as error:
+            state.error, state.events = str(error), self.store.models.refit_state().events
+            self._record(state, started)
+            raise
+        self._record(state, started)
+        logger.info(
+            "Serving model %d: %d users, %d tracks, %.1f s.",
+            info.version,
+            info.users,
+            info.tracks,
+            state.seconds,
+        )
+        return info
+
+    def _record(self, state: RefitState, started: float) -> None:
+        state.finished, state.seconds = self.store.progress.now(), time.monotonic() - started
+        self.store.models.record_refit(state)
+        self._settled = True
+
+    def _reporter(self, lease: Lease) -> Report:
+        def report(stage: str, done: int, total: int) -> None:
+            lease.check()
+            self._report(stage, done, total)
+
+        return report
