@@ -1,24 +1,89 @@
 """A user's exact vector from their history, with the item factors held fixed."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from segue.maths.checks import factor_matrix, item_rows, row_values
+from segue.maths.jit import kernel
+from segue.maths.lanes import aligned_zeros, dot, padded
+from segue.maths.solver import Floats, solve_rows, spectrum_of
+
+_STEPS = 100
+_PRECISION = 1e-6
+_WORST_ERROR = 2e-5  # a row that may be further out than this is solved again in float64
+_CHUNK = 8192  # rows held in float64 at a time
 
 
 class FoldIn:
-    def __init__(self, item_factors: NDArray[np.float32]) -> None:
-        self._factors = np.array(item_factors, dtype=np.float32)
-        wide = self._factors.astype(np.float64)
-        self._gram = wide.T @ wide
+    """Solves users against one set of item factors. It never changes, so threads may share it."""
+
+    def __init__(self, item_factors: ArrayLike) -> None:
+        factors = factor_matrix(item_factors)
+        width = factors.shape[1]
+        chunks = [slice(first, first + _CHUNK) for first in range(0, len(factors), _CHUNK)]
+        gram = np.zeros((width, width))
+        for rows in chunks:
+            chunk = factors[rows].astype(np.float64)
+            gram += chunk.T @ chunk
+        self._spectrum, rotation = spectrum_of(gram)
+        self._turned = aligned_zeros(factors.shape)
+        for rows in chunks:
+            self._turned[rows] = factors[rows] @ rotation
+        self._rotation = aligned_zeros((width, padded(width)))
+        self._rotation[:, :width] = rotation
 
     def solve(
-        self, indptr: NDArray, items: NDArray, extra: NDArray, targets: NDArray, penalties: NDArray
-    ) -> NDArray[np.float32]:
-        """Solve (YᵀY + penalty·I + Σ extraᵢ yᵢyᵢᵀ) x = Σ targetsᵢ yᵢ for each CSR row."""
-        width = len(self._gram)
-        vectors = np.zeros((len(indptr) - 1, width), np.float32)
-        for user in np.flatnonzero(np.diff(indptr)):
-            row = slice(indptr[user], indptr[user + 1])
-            y = self._factors[items[row]].astype(np.float64)
-            system = self._gram + penalties[user] * np.eye(width) + (y.T * extra[row]) @ y
-            vectors[user] = np.linalg.solve(system, targets[row] @ y)
-        return vectors
+        self, indptr: ArrayLike, items: ArrayLike, extra: ArrayLike, targets: ArrayLike, penalties: ArrayLike
+    ) -> Floats:
+        """Solve (YᵀY + penalty·I + Σ extraᵢ yᵢyᵢᵀ) x = Σ targetsᵢ yᵢ for each CSR row, on one thread.
+
+        `extra` and `targets` run beside `items`, and `penalties` has one value a user. `extra` and
+        `penalties` must not be negative. An empty row gives zeros.
+        """
+        users = len(indptr) - 1  # type: ignore[arg-type]
+        indptr, items = item_rows("the histories", indptr, items, users, len(self._turned))
+        extra, targets = row_values("extra", extra, len(items)), row_values("targets", targets, len(items))
+        penalties = row_values("penalties", penalties, users)
+        solved, errors = np.zeros((users, len(self._rotation)), np.float32), np.empty(users, np.float32)
+        entries = items, extra, targets
+        solve_rows(
+            indptr, entries, penalties, self._turned, self._spectrum, solved, errors, _STEPS, _PRECISION, 1.0
+        )
+        if _turn_back(solved, errors, self._rotation):
+            for user in np.flatnonzero(~(errors <= _WORST_ERROR)):
+                row = slice(indptr[user], indptr[user + 1])
+                solved[user] = self._solve_directly(items[row], extra[row], targets[row], penalties[user])
+        return solved
+
+    def _solve_directly(
+        self, items: NDArray[np.int32], extra: Floats, targets: Floats, penalty: float
+    ) -> NDArray:
+        """For the rare row whose weights span too many orders of magnitude for float32."""
+        if not (np.isfinite(extra).all() and np.isfinite(targets).all() and np.isfinite(penalty)):
+            raise ValueError("extra, targets and penalties must be finite")
+        width = len(self._rotation)
+        system, pull = np.diag(self._spectrum[:width] + np.float64(penalty)), np.zeros(width)
+        for first in range(0, len(items), _CHUNK):
+            part = slice(first, first + _CHUNK)
+            y = self._turned[items[part]].astype(np.float64)
+            system += (y.T * extra[part]) @ y
+            pull += targets[part] @ y
+        return self._rotation[:, :width] @ np.linalg.solve(system, pull)
+
+
+@kernel
+def _turn_back(solved: Floats, errors: Floats, rotation: Floats) -> bool:
+    """Rotate each row into the caller's basis, and say whether any is in doubt.
+
+    BLAS would round a row differently from one batch size to the next.
+    """
+    width, span = rotation.shape
+    turned = np.zeros((1, span), np.float32)[0]
+    doubt = False
+    for user in range(len(solved)):
+        doubt |= not errors[user] <= _WORST_ERROR
+        for c in range(width):
+            turned[c] = solved[user, c]
+        for c in range(width):
+            solved[user, c] = dot(rotation, c * span, turned, width)
+    return doubt

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import numba
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,17 +20,28 @@ def kernel(*, fastmath: bool = False, inner: bool = False) -> Callable[[F], F]: 
 def kernel(function: Any = None, /, *, fastmath: bool = False, inner: bool = False) -> Any:
     """Compile on first use, keep the machine code on disk, and run without the GIL.
 
-    Use as `@kernel` or `@kernel(fastmath=True)`. An `inner` kernel compiles sooner, but only other
-    kernels may call it.
+    Use as `@kernel` or `@kernel(fastmath=True)`. An `inner` kernel is inlined into the kernels that call
+    it and counts no references, so Python cannot call it and it cannot allocate.
     """
-    options = {"nogil": True, "error_model": "numpy", "fastmath": _FAST_FLAGS if fastmath else False}
+    options: dict[str, Any] = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": _FAST_FLAGS if fastmath else False,
+        "no_cfunc_wrapper": True,
+    }
+    if inner:
+        options |= {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
     def decorate(function: Any) -> Any:
-        if inner:
-            return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
         try:
-            return numba.njit(cache=True, no_cfunc_wrapper=True, **options)(function)
+            return numba.njit(cache=not inner, **options)(function)
         except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-            return numba.njit(no_cfunc_wrapper=True, **options)(function)
+            return numba.njit(**options)(function)
 
     return decorate if function is None else decorate(function)
+
+
+def plain(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
+    """Return a contiguous, writable array. Any other kind would compile a kernel all over again."""
+    array = np.ascontiguousarray(values, dtype)
+    return array if array.flags.writeable else array.copy()

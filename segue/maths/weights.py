@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 Confidence = Literal["log", "linear", "constant"]
 CONFIDENCES: tuple[str, ...] = get_args(Confidence)
 
+# Beyond this, float32 could no longer tell 1 + extra from extra.
+MAX_EXTRA = 1e7
+
 # With frequency_scaling = 1, a row that holds this share of the other side has twice the base penalty.
 DOUBLING_SHARE = 0.01
 
@@ -21,8 +24,9 @@ def extra_confidence(scores: ArrayLike, alpha: float, confidence: str = "log") -
         np.sign(extra, out=extra)
     elif confidence != "linear":
         raise ValueError(f"confidence must be one of {', '.join(CONFIDENCES)}, not {confidence!r}")
-    extra *= np.float32(alpha)
-    return extra
+    with np.errstate(over="ignore"):
+        extra *= np.float32(alpha)
+    return np.minimum(extra, np.float32(MAX_EXTRA), out=extra)
 
 
 def penalties(

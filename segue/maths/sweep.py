@@ -1,0 +1,118 @@
+"""Half an epoch of ALS: solve one side's factors with the other side held fixed.
+
+The scores XYᵀ stay the same under X → XA⁻ᵀ, Y → YA for any invertible A. Each sweep spends that freedom on
+making YᵀY diagonal, which the solver needs, and nothing is ever turned back.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from segue.maths.jit import plain
+from segue.maths.lanes import aligned_zeros
+from segue.maths.solver import Floats, solve_rows, spectrum_of
+
+Square = NDArray[np.float64]
+Each = Callable[..., Iterable[Any]]  # `map`, or a thread pool's
+
+_CHUNK_ENTRIES = 2**17
+_ROW_ENTRIES = 32  # a row's own work, counted in entries
+_PRECISION = 1e-5
+
+
+class Side:
+    """The users or the items: their entries, their factors, and two Gram matrices of the factors.
+
+    `rows` holds extra confidences, with the sign of the score.
+    """
+
+    def __init__(self, rows: sparse.csr_array, width: int, penalties: Floats) -> None:
+        self.indptr, self.others = plain(rows.indptr, np.int64), plain(rows.indices, np.int32)
+        self.signed, self.penalties = rows.data, penalties
+        self.factors = aligned_zeros((len(penalties), width))
+        self.gram = self.penalised_gram = np.zeros((width, width))  # Σ xxᵀ and Σ λxxᵀ
+        self._uniform = not len(penalties) or penalties.min() == penalties.max()
+        work = self.indptr + _ROW_ENTRIES * np.arange(len(self.indptr))
+        edges = np.unique([*np.searchsorted(work, range(0, work[-1], _CHUNK_ENTRIES)), len(penalties)])
+        self.chunks = [slice(*pair) for pair in pairwise(edges.tolist())]
+
+    def measure(self, each: Each, update: Callable[[slice], float] = lambda rows: 0.0) -> float:
+        """Run `update` on each chunk and sum its results. The Gram matrices follow while it is in cache."""
+
+        def visit(rows: slice) -> tuple[float, Floats, Floats]:
+            result, x = update(rows), self.factors[rows]
+            gram = x.T @ x
+            if self._uniform:
+                return result, gram, self.penalties[0] * gram
+            x = x * np.sqrt(self.penalties[rows, None])
+            return result, gram, x.T @ x
+
+        results = 0.0
+        self.gram, self.penalised_gram = np.zeros((2, *self.gram.shape))
+        for result, gram, penalised_gram in each(visit, self.chunks):
+            results += result
+            self.gram += gram
+            self.penalised_gram += penalised_gram
+        return results
+
+    def turn(self, change: Square, each: Each) -> None:
+        """Multiply the factors by `change`. Only the penalised Gram matrix is kept up to date."""
+        single = change.astype(np.float32)
+
+        def visit(rows: slice) -> None:
+            self.factors[rows] = self.factors[rows] @ single
+
+        list(each(visit, self.chunks))
+        self.penalised_gram = change.T @ self.penalised_gram @ change
+
+
+def sweep(free: Side, fixed: Side, steps: int, stride: float, each: Each, balance: bool) -> float:
+    """Improve `free`'s factors, and return the whole loss afterwards."""
+    same = np.eye(len(fixed.gram))
+    for_fixed, for_free = _balanced(fixed.penalised_gram, free.penalised_gram) if balance else (same, same)
+    spectrum, rotation = spectrum_of(for_fixed.T @ fixed.gram @ for_fixed)
+    turn_free = (for_free @ rotation).astype(np.float32)
+    fixed.turn(for_fixed @ rotation, each)
+
+    def solve(rows: slice) -> float:
+        x = free.factors[rows] @ turn_free
+        indptr = free.indptr[rows.start : rows.stop + 1]
+        part = slice(indptr[0], indptr[-1])
+        extra = np.abs(free.signed[part])
+        targets = (1 + extra) * ~np.signbit(free.signed[part])
+        entries, errors = (free.others[part], extra, targets), np.empty(len(x), np.float32)
+        loss = solve_rows(
+            indptr - indptr[0],
+            entries,
+            free.penalties[rows],
+            fixed.factors,
+            spectrum,
+            x,
+            errors,
+            steps,
+            _PRECISION,
+            stride,
+        )
+        free.factors[rows] = x
+        return loss + float(targets.sum())
+
+    return max(0.0, free.measure(each, solve) + float(np.trace(fixed.penalised_gram)))
+
+
+def _balanced(y_gram: Square, x_gram: Square) -> tuple[Square, Square]:
+    """Return the A and A⁻ᵀ that make the penalty least: the two penalised Gram matrices become equal.
+
+    Left alone, ALS takes tens of epochs to shift that weight from one side to the other.
+    """
+    same = np.eye(len(y_gram))
+    if min(np.trace(y_gram), np.trace(x_gram)) < 1e-12:
+        return same, same
+    # The ridge keeps A well conditioned when a side has less than full rank.
+    y_gram, x_gram = (gram + 1e-5 * np.trace(gram) * same for gram in (y_gram, x_gram))
+    root = np.linalg.cholesky(y_gram)
+    values, vectors = np.linalg.eigh(root.T @ x_gram @ root)
+    return np.linalg.solve(root.T, vectors * values**0.25), root @ vectors / values**0.25
