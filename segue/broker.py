@@ -1,12 +1,11 @@
 """Kafka, for everything but the stream's own consumer: producing, topics and offsets."""
 
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import IncompatibleBrokerVersion, KafkaError, UnsupportedVersionError
+from kafka.errors import IncompatibleBrokerVersion, KafkaError, KafkaTimeoutError, UnsupportedVersionError
 
 from segue.errors import Unavailable
 from segue.settings import Settings
@@ -72,14 +71,15 @@ class Topics:
                 with suppress(*_CANNOT_CREATE), KafkaAdminClient(**_options(settings)) as admin:
                     new = {topic: {"num_partitions": wanted[topic]} for topic in missing}
                     admin.create_topics(new, raise_errors=False)
-            deadline = time.monotonic() + CONNECT_SECONDS
-            for topic in missing:
-                while not self._consumer.partitions_for_topic(topic):
-                    if time.monotonic() > deadline:
-                        raise Unavailable(
-                            f"Kafka at {settings.kafka} has no topic {topic} and did not create it. Create it."
-                        )
-                    time.sleep(0.1)
+                with closing(open_producer(settings)) as producer:
+                    for topic in missing:
+                        self._wait_for(producer, topic)
+
+    def _wait_for(self, producer: KafkaProducer, topic: str) -> None:
+        try:
+            producer.partitions_for(topic)  # A broker that creates topics by itself does so now.
+        except KafkaTimeoutError:
+            raise Unavailable(f"Kafka at {self._settings.kafka} has no topic {topic}. Create it.") from None
 
     def offsets(self, topic: str) -> dict[int, tuple[int, int]]:
         """Each partition's first offset, and the one that its next record will get."""

@@ -75,12 +75,12 @@ def _score(
         while size < 2 * (indptr[user + 1] - indptr[user]):
             size *= 2
         keys, marks, entries = np.empty(size, np.uint64), np.zeros(size, np.uint8), np.empty(size, np.int64)
-        now = 0
+        now = np.int64(0)
         for position in range(indptr[user + 1] - 1, indptr[user] - 1, -1):
             record = records[position]
             time = np.int64(record.stamp >> np.uint64(ACTION_BITS))
             action = np.int64(record.stamp & np.uint64((1 << ACTION_BITS) - 1))
-            now = max(now, time)
+            now = np.maximum(now, time)
             slot = np.int64(record.track & np.uint64(size - 1))
             while marks[slot] and keys[slot] != record.track:
                 slot = (slot + 1) & (size - 1)

@@ -15,6 +15,8 @@ from segue.recipe import DEFAULT_LISTS, ListSpec, Name, Recipe
 
 FILE_NAME = "segue.toml"
 STACK_DIRECTORY = Path("segue-data")
+# The settings that say where a deployment is, which a throwaway stack must not take over.
+DEPLOYMENT = {"kafka", "redis", "prefix", "topic", "kafka_api_version"}
 RESERVED_LIST_NAMES = {"history", "state"}
 
 Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,249}$")]
@@ -158,3 +160,19 @@ def _explain(error: Any) -> str:
     if error["type"] == "extra_forbidden":
         return f"There is no setting named {name}; docs/settings.md lists them."
     return f"Setting {name}: {error['msg'].removeprefix('Value error, ')}."
+
+
+def write_settings(path: Path, values: Mapping[str, Any]) -> None:
+    """Set top-level values in a TOML file, keeping the rest of it. A reader sees the old file or the new."""
+    import tomlkit
+
+    try:
+        document = tomlkit.parse(path.read_text("utf-8-sig")) if path.exists() else tomlkit.document()
+        document.update(values)
+        target = path.resolve()
+        draft = target.with_name(f".{target.name}.new")
+        draft.touch(target.stat().st_mode if target.exists() else 0o666)
+        draft.write_text(tomlkit.dumps(document), "utf-8")
+        draft.replace(target)
+    except (OSError, ValueError) as error:
+        raise InvalidSettings(f"Cannot write the settings file {path}: {error}.") from None

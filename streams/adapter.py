@@ -66,7 +66,7 @@ def waiting(topic: Any) -> int:
     return sum(channel.queue.qsize() for channel in topic.app.topics if channel.topics == topic.topics)
 
 
-def is_reading(app: faust.App) -> bool:
+def is_reading(app: Any) -> bool:
     return bool(app.consumer.flow_active and app.tables.recovery.completed.is_set())
 
 

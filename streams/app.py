@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import faust
+from faust.app import BootStrategy
 
 from segue.broker import Topics
 from segue.errors import SegueError
@@ -26,7 +27,7 @@ BATCH_BYTES = 24 << 20
 CHORE_SECONDS = 0.25
 
 
-class _ConsumerOnly(faust.App.BootStrategy):  # type: ignore[name-defined]
+class _ConsumerOnly(BootStrategy):
     enable_kafka_producer = False
     enable_web = False  # Faust would listen on every interface.
 

@@ -45,7 +45,8 @@ for first = 1, #KEYS, width do
     if tonumber(revision) >= (tonumber(stored[1]) or 0) and generation >= (tonumber(stored[2]) or 0) then
         redis.call('HSET', KEYS[first], 'listed', revision, 'generation', ARGV[1])
         for i = first + 1, first + width - 1 do
-            if ARGV[i + 2] == '' then redis.call('DEL', KEYS[i]) else redis.call('SET', KEYS[i], ARGV[i + 2]) end
+            local list = ARGV[i + 2]
+            if list == '' then redis.call('DEL', KEYS[i]) else redis.call('SET', KEYS[i], list) end
         end
     end
 end
@@ -96,7 +97,7 @@ class UserStore:
         """Record that these users exist, with the time of an event of theirs."""
         self._redis.zadd(self._keys.users, latest, gt=True)
 
-    def append(self, additions: Mapping[str, bytes]) -> Snapshot:
+    def append(self, additions: Mapping[str, bytes | bytearray]) -> Snapshot:
         users = list(additions)
         out = self._run(self._append, users, ("history", "state"), [list(additions.values())])
         return Snapshot(users, out[0::2], out[1::2])
@@ -118,7 +119,7 @@ class UserStore:
         self._run(self._publish, source.users, ("state", *lists), columns, (generation, len(lists)))
 
     def compact(self, tidied: Snapshot) -> None:
-        """Replace each history that is still at its revision. This also frees the room that APPEND reserves."""
+        """Replace each history that is still at its revision. This frees APPEND's spare room too."""
         self._run(self._compact, tidied.users, ("history", "state"), [tidied.revisions, tidied.histories])
 
     def _run(
@@ -130,7 +131,8 @@ class UserStore:
         shared: Sequence[Any] = (),
     ) -> list[Any]:
         """Call a script with each user's keys and values, few enough at a time that readers hardly wait."""
-        key, out = self._keys.user, []
+        key = self._keys.user
+        out: list[Any] = []
         for start in range(0, len(users), _USERS_A_CALL):
             some = slice(start, start + _USERS_A_CALL)
             keys = [key(user, part) for user in users[some] for part in parts]

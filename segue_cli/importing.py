@@ -1,0 +1,65 @@
+"""`segue import`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from segue.errors import InvalidFile
+from segue_cli.file_options import FileOptions, with_file_options
+from segue_cli.options import AsJson, with_settings
+from segue_cli.terminal import print_json, progress, say
+
+if TYPE_CHECKING:
+    from segue.settings import Settings
+
+
+@with_file_options
+@with_settings
+def import_files(
+    settings: "Settings",
+    options: FileOptions,
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Files or folders. - is standard input.")
+    ],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be sent, and send nothing.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send files of events through Kafka, and return once they are applied. Repeating it is safe."""
+    from segue.files.reader import EventFiles
+    from segue_cli import preview
+
+    started = time.monotonic()
+    files = EventFiles(paths, options, settings)
+    preview.describe(files)
+    if dry_run:
+        preview.dry_run(files, as_json)
+        return
+
+    from segue.backfill import Backfill
+    from segue.store import Store
+
+    try:
+        with progress() as report:
+            backfill = Backfill(
+                Store(settings),
+                lambda: report(
+                    f"{backfill.events:,} events", files.fraction_read or 0, bool(files.fraction_read)
+                ),
+            )
+            backfill.run(files.batches())
+    except KeyboardInterrupt:
+        say("Stopped. Run the same command to finish: events that were already sent will count once.")
+        raise
+    result = {"events": backfill.events, "seconds": round(time.monotonic() - started, 1)} | preview.report(
+        files
+    )
+    if not backfill.events:
+        raise InvalidFile("No valid event was found, so nothing was imported.")
+    if as_json:
+        print_json(result)
+    else:
+        print(f"Imported {backfill.events:,} events in {result['seconds']} s.")

@@ -1,0 +1,65 @@
+"""The commands that only look."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from segue_cli.options import AsJson, with_settings
+from segue_cli.terminal import plain, print_json
+
+if TYPE_CHECKING:
+    from segue.settings import Settings
+
+
+@with_settings
+def recommend(
+    settings: "Settings",
+    user: Annotated[str, typer.Argument(help="The user's id.")],
+    name: Annotated[str | None, typer.Option("--list", help="Which list. Default: for-you.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a user's list, or the trending tracks if they have none."""
+    import msgspec
+
+    from segue.client import Client
+
+    name = name or next(iter(settings.enabled_lists), "for-you")
+    found = Client(settings).recommend(user, name)
+    if as_json:
+        print_json(msgspec.to_builtins(found))
+        return
+    source = f"model {found.model}" if found.source == "personal" else "trending tracks"
+    print(f"{name} for {plain(user)}: {source}, from {found.events:,} of their events")
+    for place, (track, score) in enumerate(zip(found.tracks, found.scores, strict=True), 1):
+        print(f"{place:4}  {score:9.4f}  {plain(track)}")
+    if not found.tracks:
+        print("There is nothing to recommend yet.")
+
+
+@with_settings
+def status(settings: "Settings", as_json: AsJson = False) -> None:
+    """Print the lag, the users, the model and the last refit."""
+    from segue.broker import Topics
+    from segue.status import read_status
+    from segue.store import Store
+
+    store = Store(settings)
+    with store.reaching():
+        store.redis.ping()
+    with Topics(settings) as topics:
+        found = read_status(store, topics)
+    if as_json:
+        print_json(found)
+        return
+    model = f"version {found['model']}, {found['tracks']:,} tracks" if found["model"] else "none yet"
+    refit = f"{found['last_refit']}, took {found['last_refit_seconds']} s" if found["last_refit"] else "never"
+    lines = {
+        "Lag": f"{found['lag']:,} records",
+        "Users": f"{found['users']:,}",
+        "Events": f"{found['events']:,} received, {found['rejected']:,} rejected",
+        "Model": model + (" (lists are being republished)" if found["republishing"] else ""),
+        "Last refit": refit,
+        "Running": f"{found['processors']} stream processor(s), {found['workers']} refit worker(s)",
+    }
+    for label, text in [*lines.items(), *(("Warning", warning) for warning in found["warnings"])]:
+        print(f"{label:<12}{text}")

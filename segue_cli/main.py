@@ -1,0 +1,42 @@
+"""The entry point."""
+
+import sys
+
+import typer
+
+from segue.errors import SegueError
+from segue_cli import importing, look, services, stack
+from segue_cli.demo import command as demo
+from segue_cli.terminal import plain, say, start_logging
+
+app = typer.Typer(
+    help="A streaming music recommender: listening events in through Kafka, fresh lists out of Redis.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # Loading Rich would double the time that --help takes.
+    context_settings={"max_content_width": 120},
+    pretty_exceptions_enable=False,
+)
+
+_COMMANDS = {
+    "demo": demo.demo,
+    "up": stack.up,
+    "import": importing.import_files,
+    "recommend": look.recommend,
+    "status": look.status,
+    "stream": services.stream,
+    "refit": services.refit,
+    "health": services.health,
+    "traffic": demo.traffic,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
+
+
+def main() -> None:
+    start_logging()
+    try:
+        app(prog_name="segue")
+    except SegueError as error:
+        say("\n".join(map(plain, f"Error: {error}".split("\n"))))
+        sys.exit(1)

@@ -1,0 +1,67 @@
+"""The flags that every command shares."""
+
+import functools
+import inspect
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from segue.errors import InvalidSettings
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_FLAGS = {
+    "config": Annotated[Path | None, typer.Option(help="The settings file. Default: segue.toml.")],
+    "kafka": Annotated[str | None, typer.Option(help="Kafka's host:port.")],
+    "redis": Annotated[str | None, typer.Option(help="Redis's URL.")],
+    "assignments": Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Any setting. May be repeated."),
+    ],
+}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `settings` parameter with the flags that make it."""
+
+    @functools.wraps(command)
+    def wrapper(
+        config: Path | None, kafka: str, redis: str, assignments: list[str] | None, **rest: Any
+    ) -> None:
+        from segue.settings import load_settings, merged
+
+        if config:
+            os.environ["SEGUE_CONFIG"] = str(config)
+        flags = merged({"kafka": kafka, "redis": redis}, *map(_assignment, assignments or ()))
+        command(settings=load_settings(flags), **rest)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = [
+        p.replace(kind=keyword)
+        for p in inspect.signature(command).parameters.values()
+        if p.name != "settings"
+    ]
+    shared = [
+        inspect.Parameter(name, keyword, default=None, annotation=flag) for name, flag in _FLAGS.items()
+    ]
+    wrapper.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
+    return wrapper
+
+
+def _assignment(text: str) -> dict[str, Any]:
+    """`lists.for-you.size=20` becomes nested tables. A value that is not TOML is plain text."""
+    name, equals, given = text.partition("=")
+    if not equals:
+        raise InvalidSettings(f"--set takes NAME=VALUE, not {text!r}.")
+    try:
+        value = tomllib.loads(f"value = {given}")["value"] if given.strip()[:1] in ("[", "{") else given
+    except tomllib.TOMLDecodeError:
+        value = given
+    for part in reversed(name.strip().split(".")):
+        value = {part: value}
+    return value

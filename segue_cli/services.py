@@ -1,0 +1,67 @@
+"""The commands that a deployment runs, one process each."""
+
+import os
+import signal
+import socket
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from segue.errors import SegueError
+from segue_cli.options import AsJson, with_settings
+from segue_cli.terminal import print_json, progress, start_logging
+
+if TYPE_CHECKING:
+    from segue.settings import Settings
+
+
+@with_settings
+def stream(settings: "Settings") -> None:
+    """Run a stream processor. Several share the topic's partitions."""
+    start_logging(service=True)
+    from streams.app import run
+
+    run(settings)
+
+
+@with_settings
+def refit(
+    settings: "Settings",
+    once: Annotated[bool, typer.Option("--once", help="Refit now, republish, and exit.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the refit worker."""
+    import msgspec
+
+    from workers.worker import Worker
+
+    if once:
+        with progress() as report:
+            info = Worker(settings, report).refit_now()
+        if as_json:
+            print_json(msgspec.to_builtins(info))
+        else:
+            print(
+                f"Serving model {info.version}: {info.users:,} users, {info.tracks:,} tracks, "
+                f"{info.events:,} events, fitted in {info.seconds:.1f} s."
+            )
+        return
+    start_logging(service=True)
+    os.nice(10)  # Where they share CPUs, fresh lists come before the next model.
+    worker = Worker(settings)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: worker.stopping.set())
+    worker.run()
+
+
+@with_settings
+def health(settings: "Settings", role: Annotated[Literal["stream", "refit"], typer.Argument()]) -> None:
+    """Succeed if a process of this kind is at work on this host. For container health checks."""
+    from segue.store import Store
+
+    store = Store(settings)
+    with store.reaching():
+        running = store.progress.running(role)
+    if not any(name.startswith(f"{socket.gethostname()}:") for name in running):
+        raise SegueError(f"No `segue {role}` on this host has been heard from lately.")
+    print("ok")

@@ -1,0 +1,86 @@
+"""`segue up`, and the starting of Segue's own processes that `segue demo` shares with it."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from segue.errors import SegueError, Unavailable
+from segue_cli.options import with_settings
+from segue_cli.terminal import say
+
+if TYPE_CHECKING:
+    from segue.settings import Settings
+    from segue_cli.local.supervisor import Process, Supervisor
+
+ROLES = ("stream", "refit")
+_READY_SECONDS = 300  # The first start compiles the kernels.
+
+
+def segue_process(role: str, settings: "Settings", logs: Path) -> "Process":
+    """One of Segue's services, with exactly these settings."""
+    from segue_cli.local.supervisor import Process
+
+    inherited = {name: "" for name in os.environ if name.upper().startswith("SEGUE_")}
+    variables = inherited | {"SEGUE_CONFIG": os.devnull} | settings.as_variables()
+    command = [sys.executable, "-P", "-m", "segue_cli", role]
+    return Process(f"segue {role}", command, logs / f"{role}.log", variables)
+
+
+def start_segue(supervisor: "Supervisor", settings: "Settings", logs: Path) -> None:
+    """Start the services, and return once each is at work."""
+    from segue.store import Store
+
+    waiting = {role: supervisor.add(segue_process(role, settings, logs)) for role in ROLES}
+    store, deadline = Store(settings), time.monotonic() + _READY_SECONDS
+    while waiting:
+        supervisor.check()
+        with suppress(Unavailable), store.reaching():
+            for role, process in list(waiting.items()):
+                if any(name.endswith(f":{process.pid}:{role}") for name in store.progress.running(role)):
+                    del waiting[role]
+        if time.monotonic() > deadline:
+            raise SegueError(f"`segue {next(iter(waiting))}` did not become ready. Its log is in {logs}.")
+        time.sleep(0.05)
+
+
+@with_settings
+def up(
+    settings: "Settings",
+    directory: Annotated[Path, typer.Option("--dir", help="Where the data is kept.")] = Path("segue-data"),
+    servers_only: Annotated[bool, typer.Option("--servers-only", help="Start just Kafka and Redis.")] = False,
+) -> None:
+    """Run a durable stack on this machine: Apache Kafka, Redis and Segue's processes."""
+    from segue.broker import Topics
+    from segue.settings import FILE_NAME, STACK_DIRECTORY, load_settings, write_settings
+    from segue_cli.local.directory import StackDirectory
+    from segue_cli.local.servers import KafkaServer, RedisServer
+    from segue_cli.local.supervisor import Supervisor
+
+    with suppress(KeyboardInterrupt), StackDirectory(directory) as home, Supervisor() as supervisor:
+        file = home.path / FILE_NAME
+        given = settings.model_dump(exclude_unset=True)
+        settings = load_settings(given, [file] if file.exists() else [])
+        say("Starting Redis and Kafka.")
+        redis = supervisor.add(RedisServer(home.path / "redis", home.port("redis")))
+        kafka = supervisor.add(KafkaServer(home.path / "kafka", home.port("kafka")))
+        addresses: Mapping[str, Any] = {"kafka": kafka.address, "redis": redis.url}
+        settings = settings.changed(**addresses)
+        with Topics(settings) as topics:
+            topics.ensure()
+        if not servers_only:
+            say("Starting Segue.")
+            start_segue(supervisor, settings, home.path)
+        write_settings(file, addresses)
+        print(f"Ready. Kafka is at {kafka.address} and Redis at {redis.url}. Ctrl-C stops everything.")
+        if home.path != STACK_DIRECTORY.absolute():
+            print(f"Other commands find this stack with SEGUE_CONFIG={file}")
+        sys.stdout.flush()
+        while True:
+            supervisor.check()
+            time.sleep(0.2)
