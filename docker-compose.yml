@@ -1,0 +1,83 @@
+# docker compose up                  Kafka, Redis and Segue
+# docker compose --profile demo up   the same, with generated listeners
+name: segue
+
+x-segue: &segue
+  build: .
+  restart: unless-stopped
+  init: true
+  environment:
+    SEGUE_KAFKA: kafka:19092
+    SEGUE_REDIS: redis://redis:6379/0
+  volumes:
+    - kernels:/home/segue/.cache
+  depends_on:
+    kafka: {condition: service_healthy}
+    redis: {condition: service_healthy}
+
+x-checks: &checks
+  interval: 15s
+  timeout: 10s
+  retries: 4
+  start_period: 90s
+
+services:
+  kafka:
+    image: apache/kafka:4.1.2
+    restart: unless-stopped
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_LISTENERS: OUTSIDE://:9092,INSIDE://:19092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: OUTSIDE://127.0.0.1:9092,INSIDE://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: OUTSIDE:PLAINTEXT,INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_NUM_PARTITIONS: 8
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    healthcheck:
+      <<: *checks
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
+
+  redis:
+    image: redis:8
+    restart: unless-stopped
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      <<: *checks
+      test: [CMD-SHELL, "redis-cli ping | grep PONG"]
+
+  stream:
+    <<: *segue
+    command: [segue, stream]
+    deploy: {replicas: 2}
+    healthcheck:
+      <<: *checks
+      test: [CMD, segue, health, stream]
+
+  refit:
+    <<: *segue
+    command: [segue, refit]
+    healthcheck:
+      <<: *checks
+      test: [CMD, segue, health, refit]
+
+  traffic:
+    <<: *segue
+    command: [segue, traffic]
+    profiles: [demo]
+    restart: "no"
+
+volumes:
+  kafka:
+  redis:
+  kernels:

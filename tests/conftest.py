@@ -1,0 +1,66 @@
+import os
+import uuid
+
+import pytest
+from deployment import Deployment
+from hypothesis import settings as hypothesis_settings
+
+from segue.settings import Settings
+from segue.store import Store
+from segue_cli.local.servers import EmbeddedBroker, KafkaServer, RedisServer
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--kafka", choices=["embedded", "apache"], default="embedded", help="the broker to test on"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    apache = config.getoption("--kafka") == "apache"
+    for item in items:
+        if item.get_closest_marker("apache_kafka"):
+            item.add_marker("broker")
+            if not apache:
+                item.add_marker(pytest.mark.skip(reason="needs --kafka=apache"))
+        elif "broker" in item.fixturenames:
+            item.add_marker("broker")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("SEGUE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def broker(request, tmp_path_factory):
+    kind = KafkaServer if request.config.getoption("--kafka") == "apache" else EmbeddedBroker
+    with kind(tmp_path_factory.mktemp("broker")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+def store(redis_server):
+    """Real Redis, and no Kafka: the address is one where nothing may listen."""
+    return Store(Settings(redis=redis_server.url, kafka="127.0.0.1:0", factors=8))
+
+
+@pytest.fixture
+def deployment(broker, redis_server, tmp_path):
+    """Real servers and topics of its own. The test starts the processes that it needs."""
+    settings = Settings(
+        redis=redis_server.url, prefix=f"t{uuid.uuid4().hex[:8]}", partitions=4, **broker.settings
+    )
+    with Deployment(settings, tmp_path) as running:
+        yield running

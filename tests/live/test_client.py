@@ -1,0 +1,70 @@
+import asyncio
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+from deployment import eventually
+from listening import event, two_groups
+
+import segue
+from segue_cli.local.servers import free_port
+
+
+def test_sending_and_reading(deployment):
+    deployment.start("stream")
+    with segue.Client(deployment.settings) as client:
+        assert client.recommend("nobody").tracks == []
+        client.send_many(two_groups())
+        for _ in range(200):
+            client.send(7, "jazz-1", "listen")
+        client.send(
+            "7", "jazz-2", played_ms=200_000, duration_ms=200_000, time=datetime(2020, 1, 1, tzinfo=UTC)
+        )
+        client.send_many(event("bulk", "x" * 500 + str(n)) for n in range(3000))
+        client.flush()
+        deployment.settle()
+        assert (client.recommend(7).events, client.recommend("bulk", "up-next").events) == (201, 3000)
+        assert eventually(lambda: client.recommend("nobody").tracks)
+        assert client.recommend("nobody").source == "trending"
+
+    async def read():
+        async with segue.Client(deployment.settings) as client:
+            return await asyncio.gather(*(client.recommend_async(user) for user in [7, "nobody"] * 200))
+
+    assert [found.events for found in asyncio.run(read())] == [201, 0] * 200
+
+
+def test_events_are_sent_though_the_client_is_never_closed(deployment):
+    program = "import segue; client = segue.Client(); [client.send('u', 't', 'play') for _ in range(50)]"
+    subprocess.run([sys.executable, "-c", program], env=deployment.settings.as_variables(), check=True)
+    assert sum(end for _, end in deployment.topics.offsets(deployment.settings.events_topic).values()) == 50
+
+
+def test_an_unreachable_server_is_named_and_the_events_come_back():
+    port = free_port()
+    client = segue.Client(kafka=f"127.0.0.1:{port}", redis=f"redis://:secret@127.0.0.1:{port}")
+    with pytest.raises(segue.DeliveryFailed, match=f"Kafka at 127.0.0.1:{port}") as failed:
+        client.send_many([event("u", "a"), event("u", "b")])
+    assert [lost["track"] for lost in failed.value.events] == ["a", "b"]
+    with pytest.raises(segue.Unavailable, match=f"Redis at 127.0.0.1:{port}") as failed:
+        client.recommend("u")
+    assert "secret" not in str(failed.value)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (("u", "t", "dance"), "unknown action"),
+        ((None, "t", "play"), "user"),
+        (("\ud800", "t", "play"), "surrogate"),
+    ],
+)
+def test_a_bad_event_is_refused_at_once(arguments, reason):
+    with pytest.raises(segue.InvalidEvent, match=reason):
+        segue.Client(kafka="127.0.0.1:0").send(*arguments)
+
+
+def test_the_client_loads_neither_numba_nor_faust():
+    program = "import sys, segue; segue.Client; print({'numba', 'faust'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
