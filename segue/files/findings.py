@@ -7,7 +7,7 @@ SHOWN_BAD_ROWS = 10
 
 
 class BadRow(NamedTuple):
-    """`unit` is what `line` counts: lines of text, or the records of a JSON array or a Parquet file."""
+    """`unit` is what `line` counts: lines of text, or the rows of a Parquet file."""
 
     file: str
     line: int
@@ -24,3 +24,7 @@ class BadRows:
 
     count: int = 0
     first: list[BadRow] = field(default_factory=list)
+
+    def add(self, more: "BadRows") -> None:
+        self.count += more.count
+        self.first += more.first[: SHOWN_BAD_ROWS - len(self.first)]

@@ -2,74 +2,84 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
 
-from segue.errors import InvalidFile
+from segue.errors import InvalidEvent, InvalidFile
+from segue.events import checked_id
+from segue.files.convert import Converter
 from segue.files.findings import BadRows
+from segue.files.json_table import JsonTable
+from segue.files.meaning import SCHEMA, Actions
 from segue.files.options import FileOptions
+from segue.files.selection import select
+from segue.files.undated import UndatedSums
 from segue.settings import Settings
 
-USUAL = {
-    "user": ("user", "userid"),
-    "track": ("track", "trackid", "songid", "itemid", "movieid", "artistid"),
-    "action": ("action",),
-    "time": ("time", "timestamp"),
-    "count": ("count", "plays", "weight"),
-    "rating": ("rating",),
-    "title": ("title",),
-    "artist": ("artist",),
-}
+BATCH_ROWS = 100_000
 
 
 class EventFiles:
-    """The events in some files."""
+    """The events in some files, folders and zips. The path `-` is standard input.
+
+    Making one looks at the start of every file, and raises InvalidFile if any cannot be read as asked.
+    """
 
     def __init__(self, paths: Iterable[str | Path], options: FileOptions, settings: Settings) -> None:
-        self._paths = [Path(path) for path in paths]
-        self._options = options
-        self.layouts = [str(path) for path in self._paths]
+        _check_user(options)
+        actions = Actions(options, settings)
+        taken, lines = select(paths, options, settings.skip_share)
+        self._converters = [Converter(*pair, options, actions, settings.skip_share) for pair in taken]
+        self.layouts = lines
+        """For each file, which column is taken for what, or why the file is passed over."""
         self.bad_rows = BadRows()
         self.left_out: Counter[str] = Counter()
-        self.fraction_read: float | None = None
+        """The rows that were passed over on purpose, by reason."""
+        self.fraction_read: float | None = 0.0
 
     def directives(self) -> Iterator[bytes]:
-        return iter(())
+        """The lines of a backup that hold the catalogue and the erasure marks, unchanged."""
+        for converter in self._converters:
+            if isinstance(converter.table, JsonTable):
+                yield from converter.table.directives()
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        yield from self.read().iter_slices(100_000)
+        """Dated events in the order of the files, then the undated sums. Each call reads from the start."""
+        self.bad_rows, self.left_out, self.fraction_read = BadRows(), Counter(), 0.0
+        with closing(UndatedSums()) as undated:
+            for events in self._events():
+                if events["time"].min() == 0:
+                    undated.add(events.filter(time=0))
+                    events = events.filter(pl.col("time") > 0)
+                yield from events.iter_slices(BATCH_ROWS)
+            for sums in undated.sums():
+                yield from sums.iter_slices(BATCH_ROWS)
+        self.fraction_read = 1.0
 
     def read(self) -> pl.DataFrame:
-        events = pl.concat(self._events(path) for path in self._paths)
-        undated = events.filter(time=0).group_by("user", "track", "action", "time", maintain_order=True)
-        summed = undated.agg(pl.sum("amount"), pl.first("title", "artist"))
-        return pl.concat([events.filter(pl.col("time") > 0), summed])
+        return pl.concat([SCHEMA.to_frame(), *self.batches()], rechunk=True)
 
-    def _events(self, path: Path) -> pl.DataFrame:
-        if path.suffix == ".jsonl":
-            rows = pl.read_ndjson(path, infer_schema_length=None).cast(pl.String)
-        else:
-            with path.open("rb") as file:
-                separator = "\t" if b"\t" in file.readline() else ","
-            rows = pl.read_csv(path, separator=separator, infer_schema=False)
-        names = {name.lower().replace("_", ""): name for name in rows.columns}
-        taken = {
-            role: getattr(self._options, role) or next((names[n] for n in usual if n in names), None)
-            for role, usual in USUAL.items()
-        }
-        if not taken["user"] or not taken["track"]:
-            raise InvalidFile(f"{path}: name the columns with --user and --track.")
-        cell = {role: pl.col(name) if name else pl.lit(None, pl.String) for role, name in taken.items()}
-        number = cell["time"].cast(pl.Float64, strict=False)
-        iso = cell["time"].str.to_datetime("%+", time_unit="us", strict=False).dt.epoch("us")
-        unix = (number * pl.when(number < 1e11).then(1e6).otherwise(1e3)).round().cast(pl.Int64)
-        return rows.select(
-            user=cell["user"],
-            track=cell["track"],
-            action=cell["action"].fill_null("rate" if taken["rating"] else "play"),
-            time=pl.coalesce(unix, iso, 0),
-            amount=pl.coalesce(cell["rating"], cell["count"]).cast(pl.Float64).fill_null(1),
-            title=cell["title"],
-            artist=cell["artist"],
-        )
+    def _events(self) -> Iterator[pl.DataFrame]:
+        total, done = sum(converter.table.source.size for converter in self._converters) or 1, 0
+        for converter in self._converters:
+            source = converter.table.source
+            for rows in converter.rows():
+                self.fraction_read = min((done + source.position) / total, 1.0)
+                events, bad_rows, left_out = converter.convert(rows)
+                self.bad_rows.add(bad_rows)
+                self.left_out += left_out
+                yield events
+            done += source.size
+
+
+def _check_user(options: FileOptions) -> None:
+    if options.user_id is None:
+        return
+    if options.user is not None:
+        raise InvalidFile("--user names a column and --user-id names one user. Give only one of them.")
+    try:
+        checked_id(options.user_id, "--user-id")
+    except InvalidEvent as error:
+        raise InvalidFile(f"{error}.") from None

@@ -1,0 +1,133 @@
+"""The event contract over whole columns. A test holds it equal to `segue.events`."""
+
+import polars as pl
+
+from segue.codes import BUILT_IN
+from segue.errors import InvalidFile
+from segue.events import _END_OF_TIME, _NEVER_A_SKIP_MS, _USUAL_DURATION_MS, DAY, MAX_AMOUNT, MAX_ID_LENGTH
+from segue.files.options import NO_COLUMN, FileOptions
+from segue.settings import Settings
+
+SCHEMA = pl.Schema(
+    {
+        "user": pl.String,
+        "track": pl.String,
+        "action": pl.String,
+        "time": pl.Int64,
+        "amount": pl.Float64,
+        "title": pl.String,
+        "artist": pl.String,
+    }
+)
+
+Rule = tuple[pl.Expr, str, str]
+"""Where a row breaks the rule, the role at fault, and the reason, with {} for the cell."""
+
+
+class Actions:
+    """The actions that the deployment knows, and what a file calls them."""
+
+    def __init__(self, options: FileOptions, settings: Settings) -> None:
+        self.known = sorted({*BUILT_IN, *settings.scores})
+        self._renamed = {}
+        for pair in options.map_action:
+            theirs, equals, ours = pair.rpartition("=")
+            if not equals:
+                raise InvalidFile(f"--map-action takes THEIRS=OURS, such as liked=collect, not {pair!r}.")
+            self._renamed[theirs.strip().lower()] = self._checked(ours.strip(), "--map-action", NO_COLUMN)
+        self.leaves_out = NO_COLUMN in self._renamed.values()
+        if options.default_action is not None:
+            self._checked(options.default_action, "--default-action")
+
+    def read(self, cells: pl.Series) -> pl.Series:
+        """A name that is not known stays as it is, and one to leave out becomes `none`."""
+        ours = {name: self._ours(name) for name in cells.unique().drop_nulls()}
+        changed = {theirs: action for theirs, action in ours.items() if action != theirs}
+        return cells.replace(changed) if changed else cells
+
+    def _ours(self, theirs: str) -> str | None:
+        folded = theirs.strip().lower()
+        if folded in self._renamed or theirs in self.known:
+            return self._renamed.get(folded, theirs)
+        return next((action for action in self.known if action.lower() == folded), theirs if folded else None)
+
+    def _checked(self, action: str, flag: str, *also: str) -> str:
+        if action not in (*self.known, *also):
+            raise InvalidFile(
+                f"{flag}: there is no action {action!r}. The actions are {', '.join(self.known)}."
+            )
+        return action
+
+
+def left_early(played: pl.Expr, duration: pl.Expr, skip_share: float) -> pl.Expr:
+    length = pl.when(duration > 0).then(duration).otherwise(_USUAL_DURATION_MS)
+    return played < pl.min_horizontal(skip_share * length, _NEVER_A_SKIP_MS)
+
+
+def playback_action(skip_share: float) -> pl.Expr:
+    played = pl.col("played_ms")
+    return (
+        pl.when(left_early(played, pl.col("duration_ms"), skip_share)).then(pl.lit("skip"))
+        .when(played.is_not_null() & pl.col("autoplay")).then(pl.lit("listen"))
+        .when(played.is_not_null()).then(pl.lit("play"))
+    )  # fmt: skip
+
+
+def rules(actions: list[str], now: int) -> list[Rule]:
+    """What makes a row of events invalid."""
+    action, time, amount = pl.col("action"), pl.col("time"), pl.col("amount")
+    found: list[Rule] = []
+    for role in ("user", "track"):
+        size = pl.col(role).str.len_bytes()
+        found.append((size.fill_null(0) == 0, role, f"there is no {role}"))
+        found.append(
+            (
+                pl.col(role).str.len_chars() > MAX_ID_LENGTH,
+                role,
+                f"the {role} is over {MAX_ID_LENGTH} characters",
+            )
+        )
+    return [
+        *found,
+        (action.is_null(), "action", "there is no action, rating or play time; --default-action sets one"),
+        (~action.is_in(actions), "action", "unknown action {}; --map-action can rename it or leave it out"),
+        (time.is_null(), "time", "time {} is not a known spelling of a time; --date-format can give one"),
+        (time < 0, "time", "time {} is not after the start of 1970"),
+        (time > latest_time(now), "time", "time {} is more than a day in the future"),
+        ((action == "rate") & amount.is_null(), "rating", "there is no rating"),
+        (
+            (action == "rate") & (amount.abs() > MAX_AMOUNT),
+            "rating",
+            f"rating {{}} is beyond {MAX_AMOUNT:,.0f}",
+        ),
+        (
+            (action != "rate") & ~amount.is_between(0, MAX_AMOUNT, closed="right"),
+            "count",
+            f"count {{}} must be above 0 and at most {MAX_AMOUNT:,.0f}",
+        ),
+    ]
+
+
+def plainly_valid(events: pl.DataFrame, actions: list[str], now: int) -> bool:
+    """A quick test of the columns' extremes. When it fails, `rules` finds the rows."""
+    sizes = pl.col("user", "track").str.len_bytes()
+    return (
+        not events.is_empty()
+        and events.select(
+            pl.all_horizontal(
+                pl.col("user", "track", "action", "time", "amount").null_count() == 0,
+                sizes.min() > 0,
+                sizes.max() <= MAX_ID_LENGTH,
+                pl.col("action").unique().is_in(actions).all(),
+                pl.col("time").min() >= 0,
+                pl.col("time").max() <= latest_time(now),
+                pl.col("amount").min() > 0,
+                pl.col("amount").max() <= MAX_AMOUNT,
+            )
+        ).item()
+        is True
+    )
+
+
+def latest_time(now: int) -> int:
+    return min(now + DAY, _END_OF_TIME - 1)

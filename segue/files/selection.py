@@ -1,0 +1,112 @@
+"""Decides which files hold events, and how each is laid out."""
+
+import codecs
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple
+
+from segue.errors import InvalidFile
+from segue.files import parquet
+from segue.files.delimited import DelimitedTable
+from segue.files.exports import Exports
+from segue.files.json_table import LINES_SUFFIXES, JsonTable
+from segue.files.layout import Layout, table_layout
+from segue.files.lines import SAMPLE_BYTES, SAVE_AS_UTF8
+from segue.files.names import KNOWN, flagged, key
+from segue.files.options import FileOptions
+from segue.files.sources import Source, find_sources
+from segue.files.table import NotEvents, Table
+
+_PROSE = re.compile(r"(?i)^(read ?me|licen[cs]e|changelog)|\.(md|rst|pdf|html?|py|ipynb|toml|ya?ml)$")
+_JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*([\[\]{"]|$))')
+_FORMAT_SUFFIXES = re.compile(r"(?i)(\.(csv|tsv|jsonl?|ndjson|parquet))?(\.gz)?$")
+_SHOWN_FILES = 8
+
+
+class Selection(NamedTuple):
+    taken: list[tuple[Table, Layout]]
+    lines: list[str]
+    """What became of each file."""
+
+
+def select(paths: Iterable[str | Path], options: FileOptions, skip_share: float) -> Selection:
+    paths = list(paths)
+    sources = find_sources(paths)
+    passed: dict[Source, NotEvents] = {}
+    tables = []
+    for source in sources:
+        try:
+            tables.append(_open(source, options))
+        except NotEvents as reason:
+            passed[source] = reason
+    exports = Exports(tables, options, skip_share)
+    taken = {}
+    for table in tables:
+        try:
+            taken[table.source] = table, exports.layout(table) or table_layout(table, options)
+        except NotEvents as reason:
+            passed[table.source] = reason
+
+    for source in passed:
+        if source.within is None:
+            raise passed[source]
+    for place in paths:
+        name = "standard input" if str(place) == "-" else str(place)
+        inside = [source for source in sources if source.within == name]
+        if inside and passed.keys() >= set(inside):
+            raise _nothing_in(name, [passed[source] for source in inside])
+    if not taken:
+        raise _nothing_in(", ".join(map(str, paths)) or "the input", list(passed.values()))
+    _refuse_copies(taken)
+    lines = [
+        f"{source.name}: "
+        + (str(taken[source][1]) if source in taken else f"passed over; {passed[source].cause}")
+        for source in sources
+    ]
+    return Selection(list(taken.values()), lines)
+
+
+def _open(source: Source, options: FileOptions) -> Table:
+    if source.within is not None:
+        inner = str(Path(source.name).relative_to(source.within))
+        if options.only and not (fnmatch(inner, options.only) or fnmatch(source.base_name, options.only)):
+            raise NotEvents(source, "it does not match --only")
+        if _PROSE.search(source.base_name):
+            raise NotEvents(source, "it is not data")
+    head = source.head(SAMPLE_BYTES).removeprefix(codecs.BOM_UTF8)
+    if head.startswith(parquet.MAGIC):
+        return parquet.ParquetTable(source)
+    if head.startswith(b"PK\x03\x04"):
+        raise NotEvents(source, "it is a spreadsheet, or a zip within a zip", "Save it as CSV, or unpack it.")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InvalidFile(f"{source.name}: the text is not UTF-8. {SAVE_AS_UTF8}")
+    if head.count(b"\0", 0, 1000) > 2:
+        raise NotEvents(source, "it is not UTF-8 text, Parquet, gzip or zip")
+    if _JSON.match(head) or source.name.lower().endswith(LINES_SUFFIXES):
+        return JsonTable(source, head)
+    if not head.strip():
+        raise NotEvents(source, "it is empty")
+    named = {
+        key(part) for given in flagged(options).values() for part in given.split("+") if not part.isdecimal()
+    }
+    return DelimitedTable(source, head, KNOWN | named - {""})
+
+
+def _nothing_in(place: str, reasons: list[NotEvents]) -> InvalidFile:
+    useful = sorted(reasons, key=lambda reason: not reason.advice)[:_SHOWN_FILES]
+    return InvalidFile("\n  ".join([f"Found no file of events in {place}.", *map(str, useful)]))
+
+
+def _refuse_copies(sources: Iterable[Source]) -> None:
+    """plays.csv beside plays.parquet is likely the same rows twice, and undated rows would be added up."""
+    seen: dict[str, Source] = {}
+    for source in sources:
+        if source.within is not None:
+            other = seen.setdefault(_FORMAT_SUFFIXES.sub("", source.name, count=1), source)
+            if other is not source:
+                raise InvalidFile(
+                    f"{other.name} and {source.name} look like copies. "
+                    f"Choose with --only {other.base_name}, or name both to read both."
+                )
