@@ -23,9 +23,9 @@ def describe(files: EventFiles) -> None:
 def report(files: EventFiles) -> dict[str, Any]:
     """Print the rows that gave no event, once the files have been read."""
     bad = files.bad_rows
-    lines = [f"Left out {_rows(count)}: {reason}." for reason, count in files.left_out.most_common()]
+    lines = [f"Left out {_many(count, 'row')}: {reason}." for reason, count in files.left_out.most_common()]
     if bad.count:
-        lines += [f"Could not read {_rows(bad.count)}:", *(f"  {row}" for row in bad.first)]
+        lines += [f"Could not read {_many(bad.count, 'row')}:", *(f"  {row}" for row in bad.first)]
     if bad.count > len(bad.first):
         lines.append(f"  and {bad.count - len(bad.first):,} more")
     for line in lines:
@@ -43,15 +43,16 @@ def dry_run(files: EventFiles, as_json: bool) -> None:
     if as_json:
         print(json.dumps(summary))
         return
-    print("Would send {events:,} events by {users:,} users on {tracks:,} tracks.".format(**summary))
+    events, users, tracks = (_many(summary[f"{noun}s"], noun) for noun in ("event", "user", "track"))
+    print(f"Would send {events} by {users} on {tracks}.")
     for action, count in summary["actions"].items():
         print(f"  {action:<10} {count:>12,}")
     if summary["earliest"]:
         print("Times run from {earliest} to {latest}.".format(**summary))
     if summary["undated"]:
-        print("{undated:,} events are undated.".format(**summary))
+        print(f"Undated: {_many(summary['undated'], 'event')}.")
     if summary["directives"]:
-        print("{directives:,} lines hold catalogue entries or erasure marks.".format(**summary))
+        print(f"Catalogue entries and erasure marks: {_many(summary['directives'], 'line')}.")
     if summary["first_events"]:
         print("The first events:")
     for event in summary["first_events"]:
@@ -99,10 +100,12 @@ def _shown_time(time: int) -> str:
     return timestamp(EPOCH + timedelta(microseconds=time)) if time else UNDATED
 
 
-def _rows(count: int) -> str:
-    return f"{count:,} row" + "s" * (count != 1)
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def _plain(text: str) -> str:
     """Control characters from a file are spelt out, so that they cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable.encode(encoding, "backslashreplace").decode(encoding)

@@ -56,7 +56,8 @@ class DelimitedTable:
 
     def _split_quickly(self, block: Block, places: dict[str, int]) -> pl.DataFrame | None:
         width, data = len(self.columns), block.data
-        if b'"' in data and self._separator != " " and f'{self._separator} "'.encode() in data:
+        # Polars takes a quote after a space for text, and closes one that is left open at the end.
+        if b'"' in data and (data.count(b'"') % 2 or f'{self._separator} "'.encode() in data):
             return None
         names = [str(place) for place in range(width + 1)]
         scan = pl.scan_csv(
@@ -116,14 +117,9 @@ class DelimitedTable:
             cells = [cell.strip() for cell in next(reader)]
         except csv.Error:
             return None
-        # Two stray quotes must not swallow the rows between them.
-        swallowed = any(
-            cell.count(self._separator) >= len(self.columns) - 1 and "\n" in cell for cell in cells
-        )
-        return None if swallowed and self._all_rows(lines[: reader.line_num]) else (cells, reader.line_num)
-
-    def _all_rows(self, lines: list[str]) -> bool:
-        return all(line.count(self._separator) == len(self.columns) - 1 for line in lines if line)
+        # TSV is often written without quoting, so two stray quotes must not swallow the rows between them.
+        tabs = {line.count("\t") for line in lines[: reader.line_num] if line}
+        return None if tabs == {len(self.columns) - 1} else (cells, reader.line_num)
 
     def _fault(self, cells: list[str]) -> str | None:
         width = len(self.columns)

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 from segue.files.names import key
@@ -57,12 +58,10 @@ def find_header(lines: list[str], known: Collection[str]) -> Header:
 def split_line(line: str, separator: str) -> list[str]:
     """The cells of one line. Quotes that do not wrap a whole cell are taken as they stand."""
     if '"' in line and len(separator) == 1:
-        tidy = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line)
-        try:
-            cells = next(csv.reader([tidy], delimiter=separator, skipinitialspace=True, strict=True))
-            return [cell.strip() for cell in cells]
-        except csv.Error:
-            pass
+        for text in (line, re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line) if '" ' in line else line):
+            with suppress(csv.Error):
+                cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True))
+                return [cell.strip() for cell in cells]
     return [cell.strip() for cell in line.split(separator)]
 
 

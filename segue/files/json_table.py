@@ -19,34 +19,15 @@ LISTED_UNDER = "segue:list"
 """The field of a wrapper that a record was listed under."""
 
 _DIRECTIVES = frozenset({"catalogue", "forget"})
-_WRAPPERS = frozenset(
-    [
-        "payload",
-        "listens",
-        "scrobbles",
-        "recenttracks",
-        "track",
-        "events",
-        "plays",
-        "history",
-        "ratings",
-        "data",
-        "records",
-        "results",
-        "rows",
-        "playlists",
-        "items",
-        "tracks",
-        "songs",
-        "trackids",
-        "songids",
-        "itemids",
-        "bannedtracks",
-    ]
-)
+_WRAPPERS = {
+    *("events", "plays", "history", "ratings", "data", "records", "results", "rows", "items"),
+    *("payload", "listens", "scrobbles", "recenttracks", "track", "bannedtracks"),
+    *("playlists", "songs", *USUAL["track"][-1]),
+}
 _TRACK_NAMES = set().union(*USUAL["track"][:3])
+_ID_NAMES = _TRACK_NAMES.union(*USUAL["user"])
 _MAX_DEPTH = 4
-_BATCH_ROWS = 20_000
+_BATCH_ROWS = 25_000
 _decode = msgspec.json.Decoder().decode
 _UNREADABLE = (msgspec.DecodeError, RecursionError)
 
@@ -59,7 +40,7 @@ class JsonTable:
 
     def __init__(self, source: Source, head: bytes) -> None:
         self.source = source
-        self._by_line = source.name.lower().endswith(LINES_SUFFIXES) or _is_json_lines(head)
+        self._by_line = _is_json_lines(head, named_so=source.name.lower().endswith(LINES_SUFFIXES))
         self.kind = "JSON Lines" if self._by_line else "JSON"
         self._wrapped = False
         sample = self._sample()
@@ -118,8 +99,10 @@ class _Unreadable(msgspec.Struct):
     reason: str
 
 
-def _is_json_lines(head: bytes) -> bool:
-    lines = [line for line in head.removeprefix(b"\xef\xbb\xbf").splitlines() if line.strip()][:3]
+def _is_json_lines(head: bytes, named_so: bool) -> bool:
+    lines = list(islice(filter(None, map(bytes.strip, head.splitlines())), 3))
+    if named_so:
+        return not lines or lines[0] not in (b"[", b"{")
     whole = [isinstance(_value(line), dict | list) for line in lines]
     if len(lines) == 1:
         return _is_directive(_value(lines[0])) or _may_hold_directives(lines[0][:20])
@@ -131,7 +114,7 @@ def _value(line: bytes) -> Any:
         return _decode(line)
     except (*_UNREADABLE, UnicodeDecodeError) as error:
         try:
-            return json.loads(line)  # Python and pandas write NaN, which is not JSON.
+            return json.loads(line.rstrip(b", "))  # Python writes NaN, and people leave a comma.
         except ValueError:
             return _Unreadable(f"it is not JSON: {str(error).removeprefix('JSON is malformed: ')}")
         except RecursionError:
@@ -168,9 +151,17 @@ def _read_quickly(block: Block, columns: Sequence[str]) -> pl.DataFrame | None:
     filled = [column for column in frame if column.null_count() < len(frame)]
     if len(frame) != block.lines or not filled or any(column.name in _DIRECTIVES for column in filled):
         return None
-    if any((column.max() or "") >= "[" and column.str.contains(r"^[\[{]").any() for column in filled):  # type: ignore[operator]
+    if any(map(_may_hold_other_values, filled)):
         return None
     return pl.DataFrame(filled).with_columns(pl.int_range(block.start, block.start + block.lines).alias(LINE))
+
+
+def _may_hold_other_values(column: pl.Series) -> bool:
+    cell = pl.first()
+    other = cell.str.starts_with("[") | cell.str.starts_with("{")
+    if key(column.name) in _ID_NAMES:
+        other |= (cell == "true") | (cell == "false")
+    return column.to_frame().select(other.any()).item()
 
 
 def _lists_in(record: dict[str, Any]) -> list[str]:
@@ -180,7 +171,9 @@ def _lists_in(record: dict[str, Any]) -> list[str]:
         if isinstance(value, list) or (
             isinstance(value, dict) and name in ("payload", "recenttracks", "data")
         ):
-            found += [name] if key(name) in _WRAPPERS else []
+            # A page from Last.fm lists its objects under "track", where an event has an id.
+            listing = name != "track" or all(isinstance(member, dict) for member in value)
+            found += [name] if listing and key(name) in _WRAPPERS else []
         elif isinstance(value, str | int) and name != "uri" and key(name) in _TRACK_NAMES:
             return []
     return found
@@ -210,7 +203,8 @@ def _frames(rows: Iterator[Row], paths: dict[str, tuple[str, ...]], sample: bool
     while batch := list(islice(rows, SAMPLE_ROWS if sample else _BATCH_ROWS)):
         lines, members, records = zip(*batch, strict=True)
         faults = [record if type(record) is str else None for record in records]
-        columns = [_column(name, path, records, faults) for name, path in paths.items()]
+        present = set().union(*(record for record in records if type(record) is dict))
+        columns = [_column(name, path, records, faults) for name, path in paths.items() if path[0] in present]
         places = [pl.Series(LINE, lines, pl.Int64), pl.Series(MEMBER, members, pl.Int64)]
         yield pl.DataFrame([*columns, *places, pl.Series(FAULT, faults, pl.String)])
 
@@ -228,7 +222,7 @@ def _column(name: str, path: tuple[str, ...], values: Sequence[Any], faults: lis
     texts = []
     for row, value in enumerate(values):
         texts.append(_text(value))
-        if texts[-1] is None and value is not None:
+        if value is not None and (texts[-1] is None or (type(value) is bool and key(name) in _ID_NAMES)):
             faults[row] = faults[row] or f"{name} is neither text nor a number"
     return pl.Series(name, texts, pl.String)
 

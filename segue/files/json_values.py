@@ -4,7 +4,11 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count, repeat
 from typing import Any
+
+import msgspec
 
 from segue.errors import InvalidFile
 from segue.files.lines import SAVE_AS_UTF8
@@ -22,12 +26,17 @@ def json_values(source: Source, size: int) -> Iterator[tuple[int, int | None, An
     chunks = codecs.iterdecode(source.chunks(size), "utf-8-sig")
     text, at, counted, line = "", 0, 0, 1
     member: int | None = None
-    ended = False
+    ended = fresh = False
     while True:
         at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, at), at
         if text.startswith("[" if member is None else "]", at):
             member, at = 0 if member is None else None, at + 1
+            continue
+        if fresh and member is not None:
+            run, at = _run_of_members(text, at)
+            yield from zip(repeat(line), count(member + 1), run)
+            member, fresh = member + len(run), False
             continue
         try:
             value, end = _scan(text, at)
@@ -53,7 +62,16 @@ def json_values(source: Source, size: int) -> Iterator[tuple[int, int | None, An
                 "Write the events as an array, or one to a line."
             )
         more = _read(source, chunks, min(3 * (len(text) - at), MAX_VALUE_BYTES - (len(text) - at)))
-        text, at, counted, ended = text[at:] + more, 0, 0, not more
+        text, at, counted, ended, fresh = text[at:] + more, 0, 0, not more, True
+
+
+def _run_of_members(text: str, start: int) -> tuple[list[Any], int]:
+    """Decode in one call the objects that follow on this line, if the last `},` turns out to end one."""
+    end = text.rfind("},", start) + 1
+    if end and text.find("\n", start, end) < 0:
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            return msgspec.json.decode(f"[{text[start:end]}]"), end
+    return [], start
 
 
 def _read(source: Source, chunks: Iterator[str], least: int) -> str:

@@ -91,6 +91,8 @@ def table_layout(table: Table, options: FileOptions) -> Layout:
     if not explicit:
         told["action"] = f"always {default_action}" + " and rate" * ("rating" in taken)
     told.setdefault("time", "none")
+    for role in _ids_saved_as_floats(table, taken):
+        told[role] += " (take care: 7.0 is not the id 7)"
     if isinstance(table, JsonTable):
         # A field of the contract may first appear long after the records that were sampled.
         free = set(Message.__struct_fields__) - set(flagged(options)) - set(table.columns)
@@ -189,6 +191,14 @@ def _date_and_clock(table: Table, role: str, columns: list[str]) -> bool:
     clocks = [name for name in columns if rows[name].cast(pl.String).str.contains(_CLOCK).any()]
     columns.sort(key=clocks.__contains__)
     return len(clocks) == 1
+
+
+def _ids_saved_as_floats(table: Table, taken: dict[str, list[str]]) -> list[str]:
+    columns = {role: taken[role][0] for role in ("user", "track") if role in taken}
+    if not isinstance(table, DelimitedTable):
+        return []
+    rows = first_rows(table, list(columns.values()))
+    return [role for role, name in columns.items() if rows[name].str.contains(r"^\d+\.0$").any()]
 
 
 def _joined(columns: list[str]) -> pl.Expr:

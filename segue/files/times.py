@@ -38,7 +38,7 @@ class TimeReader:
             except pl.exceptions.PolarsError as error:
                 cause = str(error).partition("\n")[0].rstrip(".")
                 raise InvalidFile(
-                    f"--date-format takes {UNIX}, {SPREADSHEET} or a pattern such as '%d.%m.%Y %H:%M': {cause}."
+                    f"--date-format takes {UNIX}, {SPREADSHEET} or a pattern such as %d.%m.%Y: {cause}."
                 ) from None
 
     def read(self, cells: pl.Series, day_first: Callable[[int], bool]) -> pl.Series:
@@ -59,7 +59,7 @@ class TimeReader:
         return times.set(blank.fill_null(True), 0)
 
     def looks_like_days(self, cells: pl.Series) -> bool:
-        """Whether the cells are a spreadsheet's day numbers, which would pass for seconds on 1 January 1970."""
+        """Whether the cells are a spreadsheet's day numbers, which would pass for seconds in 1970."""
         if self._format is not None or cells.dtype.is_temporal():
             return False
         numbers = read_numbers(cells.drop_nulls(), True, lambda _: False)

@@ -9,7 +9,7 @@ import polars as pl
 from segue.events import MAX_AMOUNT
 
 HELD_ROWS = 500_000
-PARTS = 64
+PARTS = 32
 
 _KEY = ["user", "track", "action"]
 _HASH = "hash"
