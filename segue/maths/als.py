@@ -17,12 +17,26 @@ from scipy import sparse
 from segue.maths.checks import factor_matrix
 from segue.maths.sweep import Each, Side, sweep
 from segue.maths.threads import kernel_threads, limit
-from segue.maths.weights import CONFIDENCES, extra_confidence, penalties
+from segue.maths.weights import (
+    CONFIDENCES,
+    extra_confidence,
+    item_penalties,
+    penalties,
+    suggested_alpha,
+    suggested_regularization,
+)
 
-_STEPS = 2  # conjugate-gradient steps for a row in each epoch
-_STEPS_FROM_ZERO = 4  # a warm start has good items but no users, so the users catch up first
-_START = 30  # YᵀY starts at this many times the penalty, so the first epoch is not spent growing
+# Conjugate-gradient steps for a user and for an item. Precision is wasted on a random start, while a
+# warm start has good items and no users, so the users must catch up.
+_FIRST_COLD_STEPS, _FIRST_WARM_STEPS, _STEPS = (1, 1), (3, 2), (2, 2)
 _STRIDE = 1.35  # overshooting each row's solution anticipates the other side's reply
+_START = 3  # YᵀY starts at this many times the penalty, so that no epoch is spent on growing
+
+_BOUNDS: dict[str, tuple[Any, int]] = {
+    **dict.fromkeys(["factors", "iterations", "threads"], (Integral, 1)),
+    **dict.fromkeys(["regularization", "alpha", "tolerance", "frequency_scaling"], (Real, 0)),
+    "seed": (Integral, 0),
+}
 
 
 @dataclass(eq=False)
@@ -32,19 +46,19 @@ class ALS:
     Args:
         factors: The length of each vector.
         iterations: The most epochs to run.
-        regularization: The ridge penalty on each vector.
-        alpha: An entry weighs 1 + alpha·f(|score|), against 1 for an empty cell.
+        regularization: The ridge penalty on each vector. None chooses it from the matrix.
+        alpha: An entry weighs 1 + alpha·f(|score|), against 1 for an empty cell. None chooses it too.
         tolerance: Stop once an epoch lowers the loss by less than this share.
         confidence: f, which is "log" (log1p), "linear" or "constant".
-        frequency_scaling: How the penalty grows with a row's entries; see `weights.penalties`.
+        frequency_scaling: How an item's penalty grows with its popularity; see `weights.item_penalties`.
         threads: None uses every available CPU. The result does not depend on it.
         seed: Seeds the starting point.
     """
 
     factors: int = 64
     iterations: int = 15
-    regularization: float = 30.0
-    alpha: float = 4.0
+    regularization: float | None = None
+    alpha: float | None = None
     tolerance: float | None = None
     confidence: str = "log"
     frequency_scaling: float = 0.0
@@ -54,21 +68,17 @@ class ALS:
     user_factors: NDArray[np.float32] = field(init=False, repr=False)
     item_factors: NDArray[np.float32] = field(init=False, repr=False)
     losses: list[float] = field(init=False, repr=False)
+    fitted_alpha: float = field(init=False, repr=False)
+    fitted_regularization: float = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, least in [("factors", 1), ("iterations", 1), ("threads", 1), ("seed", 0)]:
+        for name, (kind, least) in _BOUNDS.items():
             value = getattr(self, name)
-            if not (
-                (isinstance(value, Integral) and int(value) >= least) or (name, value) == ("threads", None)
-            ):
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-        for name in ["regularization", "alpha", "frequency_scaling", "tolerance"]:
-            value = getattr(self, name)
-            if not (
-                (isinstance(value, Real) and 0 <= float(value) < math.inf)
-                or (name, value) == ("tolerance", None)
-            ):
-                raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}")
+            if value is None and name in {"regularization", "alpha", "tolerance", "threads"}:
+                continue
+            if not (isinstance(value, kind) and least <= value < math.inf):
+                number = "whole" if kind is Integral else "finite"
+                raise ValueError(f"{name} must be a {number} number of at least {least}, not {value!r}")
         if self.confidence not in CONFIDENCES:
             raise ValueError(f"confidence must be one of {', '.join(CONFIDENCES)}, not {self.confidence!r}")
 
@@ -78,7 +88,9 @@ class ALS:
         item_factors: ArrayLike | None = None,
         progress: Callable[[int, int], object] | None = None,
     ) -> Self:
-        """Set `user_factors`, `item_factors` and `losses` (one for each epoch).
+        """Set `user_factors`, `item_factors` and `losses` (one an epoch).
+
+        `fitted_alpha` and `fitted_regularization` keep the values used, which a fold-in needs.
 
         Args:
             matrix: SciPy sparse scores, users by items. A positive score is a liking and a negative one a
@@ -87,8 +99,9 @@ class ALS:
                 factors come out in a basis of their own, so old user vectors do not work with them.
             progress: Called with the epochs done and the most to run. It may raise to abort the fit.
         """
-        users, items = self._sides(_canonical(matrix))
-        self._start(items, item_factors)
+        scores = _canonical(matrix)
+        users, items, alpha, regularization = self._sides(scores)
+        warm = _start(items, item_factors, regularization, self.seed)
         losses: list[float] = []
         # Each worker makes its own BLAS calls, on chunks that do not depend on the thread count.
         threads = min(self.threads or kernel_threads(), max(len(users.chunks), len(items.chunks), 1))
@@ -96,46 +109,59 @@ class ALS:
             each: Each = pool.map if threads > 1 else map
             items.measure(each)
             for epoch in range(1, self.iterations + 1):
+                steps = _STEPS if epoch > 1 else _FIRST_WARM_STEPS if warm else _FIRST_COLD_STEPS
                 stride = _STRIDE if 1 < epoch < self.iterations else 1.0
-                catching_up = epoch == 1 and item_factors is not None
-                sweep(users, items, _STEPS_FROM_ZERO if catching_up else _STEPS, stride, each, balance=False)
-                losses.append(sweep(items, users, _STEPS, stride, each, balance=True))
+                sweep(users, items, steps[0], stride, each, balance=False)
+                if epoch == 1 and not warm:
+                    items.clear()
+                losses.append(sweep(items, users, steps[1], stride, each, balance=True))
                 if progress:
                     progress(epoch, self.iterations)
                 if self.tolerance and epoch > 1 and losses[-1] >= (1 - self.tolerance) * losses[-2]:
                     break
         self.user_factors, self.item_factors, self.losses = users.factors, items.factors, losses
+        self.fitted_alpha, self.fitted_regularization = alpha, regularization
         return self
 
-    def _sides(self, scores: sparse.csr_array) -> tuple[Side, Side]:
-        # One array holds both weights: the size is the extra confidence, and the sign the preference.
-        signed = extra_confidence(scores.data, self.alpha, self.confidence)
+    def _sides(self, scores: sparse.csr_array) -> tuple[Side, Side, float, float]:
+        """Return the users, the items, and the alpha and regularization that weigh them."""
+        alpha = suggested_alpha(scores.data, self.confidence) if self.alpha is None else self.alpha
+        # One array holds both weights: its size is the extra confidence, and its sign the preference.
+        signed = extra_confidence(scores.data, alpha, self.confidence)
         np.copysign(signed, scores.data, out=signed)
         by_user = sparse.csr_array((signed, scores.indices, scores.indptr), scores.shape)
-        users, items = (
-            Side(
-                rows,
-                self.factors,
-                penalties(np.diff(rows.indptr), rows.shape[1], self.regularization, self.frequency_scaling),
-            )
-            for rows in (by_user, by_user.T.tocsr())
+        by_item = by_user.T.tocsr()
+        user_counts, item_counts = np.diff(by_user.indptr), np.diff(by_item.indptr)
+        ridge, scaling = self.regularization, self.frequency_scaling
+        if ridge is None:
+            users, items = int(np.count_nonzero(user_counts)), int(np.count_nonzero(item_counts))
+            ridge = suggested_regularization(scores.data, users, items, alpha, self.confidence)
+        return (
+            Side(by_user, self.factors, penalties(user_counts, len(item_counts), ridge, scaling)),
+            Side(by_item, self.factors, item_penalties(item_counts, ridge, scaling)),
+            alpha,
+            ridge,
         )
-        return users, items
 
-    def _start(self, items: Side, earlier: ArrayLike | None) -> None:
-        factors = items.factors
-        np.random.default_rng(self.seed).random(dtype=np.float32, out=factors)
-        factors -= 0.5  # a variance of 1/12
-        factors *= math.sqrt(12 * _START * max(self.regularization, 1) / max(len(factors), 1))
-        if earlier is None:
-            return
-        earlier = factor_matrix(earlier)
-        if earlier.shape != factors.shape:
-            raise ValueError(f"item_factors must have the shape {factors.shape}, not {earlier.shape}")
-        # ALS cannot raise the rank of its start, so some noise stays in: the more, the more items are new.
-        new = ~earlier.any(axis=1, keepdims=True)
-        factors *= (0.01 + new * (new.sum() / max(len(new), 1)) ** 2).astype(np.float32)
-        factors += earlier
+
+def _start(items: Side, earlier: ArrayLike | None, regularization: float, seed: int) -> bool:
+    """Fill in the starting item factors, and say whether they are mostly an earlier fit's."""
+    factors, counts = items.factors, np.diff(items.indptr)[:, None]
+    np.random.default_rng(seed).random(dtype=np.float32, out=factors)
+    factors -= 0.5  # a variance of 1/12
+    scales = np.sqrt(12 * _START * max(regularization, 1) * counts / max(counts.sum(), 1), dtype=np.float32)
+    if earlier is None:
+        factors *= scales
+        return False
+    earlier = factor_matrix(earlier)
+    if earlier.shape != factors.shape:
+        raise ValueError(f"item_factors must have the shape {factors.shape}, not {earlier.shape}")
+    # ALS cannot raise the rank of its start, so some noise stays in: the more, the more is new.
+    new = ~earlier.any(axis=1, keepdims=True)
+    new_share = float(counts[new].sum() / max(counts.sum(), 1))
+    factors *= scales * (0.02 + new * new_share).astype(np.float32)
+    factors += earlier
+    return new_share < 0.9
 
 
 def _canonical(matrix: Any) -> sparse.csr_array:

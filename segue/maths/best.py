@@ -17,7 +17,7 @@ _WALL = 2**63 - 1
 
 
 @kernel(inner=True)
-def _ordered(bits: int) -> np.int32:
+def _ordered(bits: int | np.int32) -> np.int32:
     """Swap between a float32's bits and an integer that sorts as the float does."""
     return np.int32(bits ^ ((bits >> 31) & _LOW))
 
@@ -28,7 +28,7 @@ def _score(key: int) -> np.float32:
 
 
 @kernel(inner=True)
-def _replace_root(heap: Keys, size: int, key: int) -> None:
+def _replace_root(heap: Keys, size: int, key: int | np.int64) -> None:
     at = 1
     while 2 * at <= size:
         child = 2 * at

@@ -1,6 +1,8 @@
 """The one way Segue compiles a function."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numba
@@ -11,6 +13,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered and fused, so they vectorise. Infinity and NaN keep their meaning.
 _FAST_FLAGS = {"reassoc", "contract", "nsz", "arcp"}
+
+# Numba checks only a kernel's own file, so after an upgrade it would load code built from old helpers.
+# It names cache files after the kernel, so the name carries a checksum of the files that others inline.
+_HELPERS = [Path(__file__).with_name(name) for name in ("jit.py", "lanes.py", "best.py")]
+_SOURCE = zlib.crc32(b"".join(path.read_bytes() for path in _HELPERS if path.is_file()))
 
 
 @overload
@@ -33,6 +40,7 @@ def kernel(function: Any = None, /, *, fastmath: bool = False, inner: bool = Fal
         options |= {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
     def decorate(function: Any) -> Any:
+        function.__qualname__ += f"_{_SOURCE:08x}"
         try:
             return numba.njit(cache=not inner, **options)(function)
         except RuntimeError:  # Neither the install nor the user's cache folder can be written.

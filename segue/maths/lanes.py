@@ -4,8 +4,6 @@ A factor row is too short for the auto-vectoriser: its alias checks and remainde
 the arithmetic, and Numba has no prefetch. The types here are LLVM's portable vectors, which it splits
 into whatever registers the processor has. Offsets count elements from the start of a contiguous array
 and are not checked.
-
-Numba's cache does not notice a change to this file: delete `__pycache__` after editing it.
 """
 
 import math
@@ -144,6 +142,20 @@ def total(b: Any, vector: Any) -> Any:
     return b.extract_element(vector, _I32(0))
 
 
+@_instruction(types.void, types.Array, types.int64, _FLOATS, _FLOATS, _FLOATS, _FLOATS)
+def store_totals(b: Any, data: Any, offset: Any, *vectors: Any) -> Any:
+    """Store the totals of four vectors side by side, for little more than the cost of one."""
+
+    def merge(x: Any, y: Any, lanes: list[int], step: int) -> Any:
+        return b.fadd(_pick(b, x, lanes, y), _pick(b, x, [lane + step for lane in lanes], y))
+
+    w, x, y, z = (merge(vector, vector, list(range(8)), 8) for vector in vectors)
+    pairs = [0, 8, 1, 9, 4, 12, 5, 13]
+    mixed = merge(merge(w, x, pairs, 2), merge(y, z, pairs, 2), [0, 1, 8, 9, 4, 5, 12, 13], 2)
+    totals = merge(mixed, mixed, list(range(4)), 4)
+    b.store(totals, _at(b, data, offset, totals.type), align=4)
+
+
 @kernel(inner=True)
 def dot(data: NDArray[np.float32], offset: int, vector: NDArray[np.float32], width: int) -> np.float32:
     """The product of `width` values of `data` with a vector that is padded with zeros."""
@@ -180,10 +192,11 @@ def reaching(b: Any, sums: Any, bar: Any) -> Any:
 @_instruction(types.boolean, _SUMS, types.int32)
 def any_reaches(b: Any, sums: Any, bar: Any) -> Any:
     """Whether `reaching` would set a bit, found sooner."""
-    while (half := sums.type.count // 2) >= 8:
-        low, high = _pick(b, sums, range(half)), _pick(b, sums, range(half, 2 * half))
-        sums = b.select(b.icmp_signed(">", low, high), low, high)
-    return b.icmp_unsigned("!=", b.bitcast(b.icmp_signed(">=", sums, _repeat(b, bar, 8)), _I8), _I8(0))
+    most = _pick(b, sums, range(8))
+    for first in range(8, BLOCK, 8):
+        part = _pick(b, sums, range(first, first + 8))
+        most = b.select(b.icmp_signed(">", most, part), most, part)
+    return b.icmp_unsigned("!=", b.bitcast(b.icmp_signed(">=", most, _repeat(b, bar, 8)), _I8), _I8(0))
 
 
 @_instruction(types.int64, types.int64)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from segue.maths.best import Keys, offer, restart, worst_score, write_best_first
+from segue.maths.best import offer, restart, worst_score, write_best_first
 from segue.maths.jit import kernel
 from segue.maths.lanes import BLOCK, LANES, add_pairs, any_reaches, dot, lowest_bit, reaching, sums_of
 
@@ -25,9 +25,9 @@ Ints = NDArray[np.int32]
 Rows = tuple[NDArray[np.int64], Ints]
 
 UNIT = 32_000  # the length of a vector in int16; a dot product of two such vectors fits int32
-STAGE = 16  # factors between two looks at the bound
-_GROUP = 64  # users who share each trip through memory
-_RUN = 2**16  # int16 values that a group works through before it moves on
+STAGE = 64  # factors between two looks at the bound
+_GROUP = 128  # users who share each trip through memory
+_RUN = 2**13  # int16 values that stay in the first-level cache while a group takes turns on them
 _MARGIN = 1.0001  # covers the rounding of a float32 dot product
 _UNDERFLOW = 1e-36
 
@@ -64,8 +64,10 @@ def _encode(vector: Floats, width: int, x: Floats, pairs: Ints, tails: Floats) -
 
 
 @kernel(inner=True)
-def _claim(seen: NDArray[np.uint8], item: int) -> bool:
-    """Mark an item, and say whether it was unmarked."""
+def _claim(seen: NDArray[np.uint8], allowed: NDArray[np.bool_], item: int) -> bool:
+    """Mark an item, and say whether it was unmarked and allowed. An empty mask allows all."""
+    if len(allowed) and not allowed[np.uint64(item)]:
+        return False
     byte, bit = np.uint64(item >> 3), 1 << (item & 7)
     fresh = not seen[byte] & bit
     seen[byte] |= bit
@@ -77,7 +79,7 @@ def _screen(catalogue: Catalogue, block: int, pairs: Ints, tails: Floats, bar: f
     """Return a mask of the block's items whose int16 product with the user is at least `bar`."""
     sums = sums_of(0)
     offset = block * len(pairs) * 2 * BLOCK
-    need, pair = 0, 0
+    need, pair = np.int32(0), 0
     for stage in range(len(tails)):
         stop = min(pair + STAGE // 2, len(pairs))
         while pair < stop:
@@ -127,12 +129,12 @@ def scan(
             for byte in range(len(marks) if first else 0):
                 marks[byte] = 0
             for entry in range(excluded[0][user], excluded[0][user + 1]):
-                _claim(marks, excluded[1][entry])
+                _claim(marks, allowed, excluded[1][entry])
             for entry in range(boosted[0][user], boosted[0][user + 1]):
                 item, boost = boosted[1][entry], boosts[entry]
                 if not abs(boost) < np.inf:
                     return -1
-                if _claim(marks, item) and (not len(allowed) or allowed[item]):
+                if _claim(marks, allowed, item):
                     rank = catalogue.ranks[item]
                     if np.float32(
                         length * catalogue.lengths[rank] * _MARGIN + _UNDERFLOW
@@ -142,9 +144,8 @@ def scan(
                 searching += 1
                 continue
             for item in range(count):  # every product is zero, so the lowest numbers win
-                if _claim(marks, item) and (not len(allowed) or allowed[item]):
-                    if not offer(heap, np.float32(0), item):
-                        break
+                if _claim(marks, allowed, item) and not offer(heap, np.float32(0), item):
+                    break
         for first_block in range(0, blocks, run):
             if not searching:
                 break
@@ -167,7 +168,7 @@ def scan(
                         rank = block * BLOCK + lowest_bit(mask)
                         mask &= mask - 1
                         item = catalogue.items[rank]
-                        if (not len(allowed) or allowed[item]) and _claim(marks, item):
+                        if _claim(marks, allowed, item):
                             offer(heap, dot(catalogue.factors, rank * width, x, width), item)
         for slot in range(users):
             indptr, items, scores = found

@@ -11,11 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segue.maths.jit import kernel
-from segue.maths.lanes import LANES, dot, fma, load, over, padded, plus, prefetch, spread, store, times, total
+from segue.maths.lanes import (
+    LANES,
+    dot,
+    fma,
+    load,
+    over,
+    padded,
+    plus,
+    prefetch,
+    spread,
+    store,
+    store_totals,
+    times,
+    total,
+)
 
 Floats = NDArray[np.float32]
 Entries = tuple[NDArray[np.int32], Floats, Floats]  # each entry's row of Y, its extra and its target
 
+_TILE = 32  # entries that stay in the first-level cache between their two uses
 _LEAD = 12  # entries between a prefetch and its use
 _CACHED = 64_000  # a row that gathers fewer floats than this finds them in cache on its next pass
 _ROUNDING = 2.0**-24
@@ -31,35 +46,40 @@ def spectrum_of(gram: NDArray[np.float64]) -> tuple[Floats, NDArray[np.float64]]
 
 
 @kernel(inner=True)
-def _gather(
-    entries: Entries,
-    start: int,
-    stop: int,
-    fixed: Floats,
-    p: Floats,
-    q: Floats,
-    with_targets: bool,
-    lead: int,
-) -> np.float32:
-    """Add Σ extraᵢ(yᵢᵀp)yᵢ to q. `with_targets`, also take off Σ targetᵢ yᵢ and return its product with p."""
-    items, extra, targets = entries
+def _four(items: NDArray[np.int32], i: int, last: int, width: int) -> tuple[int, int, int, int]:
+    """Where the rows of four entries start. Past `last`, that entry repeats."""
+    i0, i1, i2, i3 = (
+        np.uint64(i),
+        np.uint64(min(i + 1, last)),
+        np.uint64(min(i + 2, last)),
+        np.uint64(min(i + 3, last)),
+    )
+    return items[i0] * width, items[i1] * width, items[i2] * width, items[i3] * width
+
+
+@kernel(inner=True)
+def _fetch(items: NDArray[np.int32], i: int, fixed: Floats) -> None:
+    """Start to bring the rows of four entries into cache."""
+    if i + 3 < len(items):
+        width = fixed.shape[1]
+        y0, y1, y2, y3 = _four(items, i, i + 3, width)
+        c = 0
+        while c < width:
+            prefetch(fixed, y0 + c), prefetch(fixed, y1 + c), prefetch(fixed, y2 + c), prefetch(fixed, y3 + c)
+            c += LANES
+
+
+@kernel(inner=True)
+def _products(
+    items: NDArray[np.int32], start: int, stop: int, fixed: Floats, p: Floats, out: Floats, cold: bool
+) -> None:
+    """Set out to yᵢᵀp for each entry. Four entries share each load of p."""
     width = fixed.shape[1]
-    matched = np.float32(0)
     i = start
     while i < stop:
-        # Four entries share each load of p and q. Past the row's end, the last repeats with no weight.
-        i0, i1 = np.uint64(i), np.uint64(min(i + 1, stop - 1))
-        i2, i3 = np.uint64(min(i + 2, stop - 1)), np.uint64(min(i + 3, stop - 1))
-        on1, on2, on3 = np.float32(i0 != i1), np.float32(i1 != i2), np.float32(i2 != i3)
-        y0, y1, y2, y3 = items[i0] * width, items[i1] * width, items[i2] * width, items[i3] * width
-        if lead and i + lead + 3 < len(items):
-            n0, n1 = items[np.uint64(i + lead)] * width, items[np.uint64(i + lead + 1)] * width
-            n2, n3 = items[np.uint64(i + lead + 2)] * width, items[np.uint64(i + lead + 3)] * width
-            c = 0
-            while c < width:
-                prefetch(fixed, n0 + c), prefetch(fixed, n1 + c)
-                prefetch(fixed, n2 + c), prefetch(fixed, n3 + c)
-                c += LANES
+        if cold:
+            _fetch(items, i + _LEAD, fixed)
+        y0, y1, y2, y3 = _four(items, i, stop - 1, width)
         a0 = a1 = a2 = a3 = spread(0)
         c = 0
         while c < width:
@@ -67,40 +87,71 @@ def _gather(
             a0, a1 = fma(load(fixed, y0 + c), v, a0), fma(load(fixed, y1 + c), v, a1)
             a2, a3 = fma(load(fixed, y2 + c), v, a2), fma(load(fixed, y3 + c), v, a3)
             c += LANES
-        s0, s1, s2, s3 = total(a0), total(a1), total(a2), total(a3)
-        w0, w1, w2, w3 = extra[i0] * s0, extra[i1] * s1, extra[i2] * s2, extra[i3] * s3
-        if with_targets:
-            t0, t1, t2, t3 = targets[i0], targets[i1], targets[i2], targets[i3]
-            w0, w1, w2, w3 = w0 - t0, w1 - t1, w2 - t2, w3 - t3
-            matched += t0 * s0 + on1 * t1 * s1 + on2 * t2 * s2 + on3 * t3 * s3
-        a0, a1, a2, a3 = spread(w0), spread(on1 * w1), spread(on2 * w2), spread(on3 * w3)
+        store_totals(out, i - start, a0, a1, a2, a3)
+        i += 4
+
+
+@kernel(inner=True)
+def _combine(
+    items: NDArray[np.int32], start: int, stop: int, fixed: Floats, weights: Floats, q: Floats, cold: bool
+) -> None:
+    """Add Σ weightᵢ yᵢ to q. Zeros must follow the last weight."""
+    width = fixed.shape[1]
+    i = start
+    while i < stop:
+        if cold:
+            _fetch(items, i + _LEAD, fixed)
+        y0, y1, y2, y3 = _four(items, i, stop - 1, width)
+        w0, w1 = spread(weights[np.uint64(i - start)]), spread(weights[np.uint64(i - start + 1)])
+        w2, w3 = spread(weights[np.uint64(i - start + 2)]), spread(weights[np.uint64(i - start + 3)])
         c = 0
         while c < width:
-            v = fma(load(fixed, y1 + c), a1, fma(load(fixed, y0 + c), a0, load(q, c)))
-            store(q, c, fma(load(fixed, y3 + c), a3, fma(load(fixed, y2 + c), a2, v)))
+            v = fma(load(fixed, y1 + c), w1, fma(load(fixed, y0 + c), w0, load(q, c)))
+            store(q, c, fma(load(fixed, y3 + c), w3, fma(load(fixed, y2 + c), w2, v)))
             c += LANES
         i += 4
-    return matched
+
+
+@kernel(inner=True, fastmath=True)
+def _weigh(entries: Entries, start: int, stop: int, with_targets: bool, weights: Floats) -> np.float32:
+    """Turn each product s into extra·s - target, and return Σ extra·s² - 2·target·s."""
+    _, extra, targets = entries
+    energy = np.float32(0)
+    for i in range(stop - start):
+        product, target = weights[i], targets[np.uint64(start + i)] if with_targets else np.float32(0)
+        weights[i] = extra[np.uint64(start + i)] * product - target
+        energy += (weights[i] - target) * product
+    store(weights, stop - start, spread(0))
+    return energy
 
 
 @kernel(inner=True)
 def _descend(
     entries: Entries, start: int, stop: int, fixed: Floats, steps: int, precision: float, scratch: Floats
-) -> tuple[float, float, float]:
+) -> tuple[np.float32, np.float32, float]:
     """Improve x, which starts as p. Return its loss before, the loss it shed, and its relative error."""
-    x, p, diagonal, inverse, q, r = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5]
-    width = fixed.shape[1]
-    loss = gain = 0.0
-    rz = first_rz = size = np.float32(0)
+    x, p, diagonal, inverse = scratch[0], scratch[1], scratch[2], scratch[3]
+    q, r, weights = scratch[4], scratch[5], scratch[6]
+    items, width = entries[0], fixed.shape[1]
+    loss = gain = rz = first_rz = size = np.float32(0)
     # Step 0 finds the residual r = b - Ax. It is an ordinary step from r = 0 that leaves x in place.
     for step in range(steps + 1):
         for c in range(0, width, LANES):
             store(q, c, times(load(diagonal, c), load(p, c)))
-        lead = _LEAD if step == 0 or (stop - start) * width > _CACHED else 0
-        matched = _gather(entries, start, stop, fixed, p, q, step == 0, lead)
         curvature = dot(q, 0, p, width)
+        p_is_zero, cached = curvature == 0, step > 0 and (stop - start) * width <= _CACHED
+        for first in range(start, stop, _TILE):
+            last = min(first + _TILE, stop)
+            if p_is_zero:
+                for c in range(0, _TILE, LANES):
+                    store(weights, c, spread(0))
+            else:
+                _products(items, first, last, fixed, p, weights, not cached)
+            curvature += _weigh(entries, first, last, step == 0, weights)
+            if step < steps:  # the last step needs its length, but no new residual
+                _combine(items, first, last, fixed, weights, q, p_is_zero)
         if step == 0:
-            loss, move, length = curvature - matched, np.float32(0), np.float32(1)
+            loss, move, length = curvature, np.float32(0), np.float32(1)
         elif 0 < curvature < np.inf:
             move = length = rz / curvature
             gain += length * rz
@@ -114,13 +165,16 @@ def _descend(
             store(r, c, residual)
             rz_lanes = fma(times(residual, load(inverse, c)), residual, rz_lanes)
             size_lanes = fma(times(position, load(diagonal, c)), position, size_lanes)
+        if step == steps:
+            break
         previous, rz, size = rz, total(rz_lanes), total(size_lanes)
         first_rz = first_rz if step else rz
-        if step == steps or not rz > precision * precision * size + _NEGLIGIBLE:
+        if not rz > precision * precision * size + _NEGLIGIBLE:
             break
         keep = spread(rz / previous if step else np.float32(0))
         for c in range(0, width, LANES):
             store(p, c, fma(keep, load(p, c), times(load(r, c), load(inverse, c))))
+
     # The residual bounds the error, but cannot see the rounding in b itself.
     return loss, gain, math.sqrt((rz + _ROUNDING * _ROUNDING * first_rz) / (size + _NEGLIGIBLE))
 
@@ -140,14 +194,14 @@ def solve_rows(
 ) -> float:
     """Improve each row of `solved` in place, and return the sum of xᵀAx - 2bᵀx over the results.
 
-    `fixed` comes from `aligned_zeros` and `spectrum` from `spectrum_of`. A row stops after `steps`, or once its
-    relative error is under `precision`, and leaves an estimate of that error in `errors`. It then moves
-    `stride` times the way that it found; any stride under 2 lowers the loss.
+    `fixed` comes from `aligned_zeros` and `spectrum` from `spectrum_of`. A row stops after `steps`, or
+    once its relative error is under `precision`, and leaves an estimate of that error in `errors`. It
+    then moves `stride` times the way that it found; any stride under 2 lowers the loss.
     """
     width, span = fixed.shape[1], len(spectrum)
-    # The last vector of a row of `fixed` runs into the next row. Zeros in x, p and `inverse` mask those lanes.
-    scratch = np.zeros((7, span), np.float32)
-    x, p, diagonal, inverse, inside = scratch[0], scratch[1], scratch[2], scratch[3], scratch[6]
+    # A row of `fixed` may end in mid-vector. Zeros in x, p and `inverse` mask what is read past it.
+    scratch = np.zeros((8, max(span, _TILE + LANES)), np.float32)
+    x, p, diagonal, inverse, inside = scratch[0], scratch[1], scratch[2], scratch[3], scratch[7]
     for c in range(width):
         inside[c] = 1
     loss = 0.0
@@ -169,7 +223,7 @@ def solve_rows(
             store(diagonal, c, plus(spread(penalties[row]), load(spectrum, c)))
             store(inverse, c, over(load(inside, c), load(diagonal, c)))
         before, gain, errors[row] = _descend(entries, start, stop, fixed, steps, precision, scratch)
-        loss += before - gain * stride * (2 - stride)
+        loss += float(before) - float(gain) * stride * (2 - stride)
         for c in range(width):
             solved[row, c] += np.float32(stride) * (x[c] - solved[row, c])
     return loss

@@ -59,6 +59,10 @@ class Side:
             self.penalised_gram += penalised_gram
         return results
 
+    def clear(self) -> None:
+        """Make the next sweep solve this side from zero."""
+        self.penalised_gram = np.zeros_like(self.gram)
+
     def turn(self, change: Square, each: Each) -> None:
         """Multiply the factors by `change`. Only the penalised Gram matrix is kept up to date."""
         single = change.astype(np.float32)
@@ -72,14 +76,14 @@ class Side:
 
 def sweep(free: Side, fixed: Side, steps: int, stride: float, each: Each, balance: bool) -> float:
     """Improve `free`'s factors, and return the whole loss afterwards."""
-    same = np.eye(len(fixed.gram))
+    same, blank = np.eye(len(fixed.gram)), not free.penalised_gram.any()
     for_fixed, for_free = _balanced(fixed.penalised_gram, free.penalised_gram) if balance else (same, same)
     spectrum, rotation = spectrum_of(for_fixed.T @ fixed.gram @ for_fixed)
     turn_free = (for_free @ rotation).astype(np.float32)
     fixed.turn(for_fixed @ rotation, each)
 
     def solve(rows: slice) -> float:
-        x = free.factors[rows] @ turn_free
+        x = np.zeros_like(free.factors[rows]) if blank else free.factors[rows] @ turn_free
         indptr = free.indptr[rows.start : rows.stop + 1]
         part = slice(indptr[0], indptr[-1])
         extra = np.abs(free.signed[part])

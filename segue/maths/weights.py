@@ -1,5 +1,6 @@
 """From scores to the weights of the loss. The refit and the fold-in share these, so they agree."""
 
+import math
 from typing import Literal, get_args
 
 import numpy as np
@@ -8,18 +9,20 @@ from numpy.typing import ArrayLike, NDArray
 Confidence = Literal["log", "linear", "constant"]
 CONFIDENCES: tuple[str, ...] = get_args(Confidence)
 
-# Beyond this, float32 could no longer tell 1 + extra from extra.
-MAX_EXTRA = 1e7
+MAX_EXTRA = 1e7  # beyond this, float32 could no longer tell 1 + extra from extra
 
-# With frequency_scaling = 1, a row that holds this share of the other side has twice the base penalty.
-DOUBLING_SHARE = 0.01
+_MEAN_EXTRA = 12.0
+_SHARE_OF_NOISE = 0.45
+_CHUNK = 2**16
 
 
 def extra_confidence(scores: ArrayLike, alpha: float, confidence: str = "log") -> NDArray[np.float32]:
-    """Return alpha·f(|score|): how much more an entry weighs than an empty cell, which weighs 1."""
-    extra = np.abs(np.asarray(scores, dtype=np.float32))
+    """Return alpha·f(|score|), up to `MAX_EXTRA`. An entry weighs 1 more than this, and an empty cell 1."""
+    extra = np.array(scores, dtype=np.float32)
+    np.abs(extra, out=extra)
     if confidence == "log":
-        np.log1p(extra, out=extra)
+        extra += 1
+        np.log(extra, out=extra)  # several times faster than log1p, and as exact once the 1 is added
     elif confidence == "constant":
         np.sign(extra, out=extra)
     elif confidence != "linear":
@@ -32,10 +35,41 @@ def extra_confidence(scores: ArrayLike, alpha: float, confidence: str = "log") -
 def penalties(
     counts: ArrayLike, others: int, regularization: float, frequency_scaling: float = 0.0
 ) -> NDArray[np.float32]:
-    """Return each row's ridge penalty: regularization·(1 + count / (0.01·others))^frequency_scaling.
+    """Return the ridge penalty of users who have `counts` entries among `others` items.
 
-    For users, `counts` holds their numbers of entries and `others` is the number of items. For items
-    it is the other way round.
+    It is `regularization` for all of them: `frequency_scaling` acts on items only.
     """
-    relative = 1 + np.asarray(counts) / (DOUBLING_SHARE * max(others, 1))
-    return (regularization * relative**frequency_scaling).astype(np.float32)
+    return np.full(np.shape(counts), regularization, np.float32)
+
+
+def item_penalties(counts: ArrayLike, regularization: float, frequency_scaling: float) -> NDArray[np.float32]:
+    """Return regularization·((1 + count / mean count) / 2)^frequency_scaling for each item.
+
+    The mean is over the items that have entries, so an item of average popularity pays `regularization`.
+    """
+    counts = np.asarray(counts)
+    mean = max(1.0, counts.sum() / max(1, np.count_nonzero(counts)))
+    return (regularization * ((1 + counts / mean) / 2) ** frequency_scaling).astype(np.float32)
+
+
+def suggested_alpha(scores: NDArray[np.float32], confidence: str = "log") -> float:
+    """Return the alpha that makes the mean extra confidence 12, whatever the scale of the scores."""
+    total = float(extra_confidence(scores, 1, confidence).sum(dtype=np.float64))
+    return _MEAN_EXTRA * len(scores) / max(total, 1e-6 * len(scores)) if total else _MEAN_EXTRA
+
+
+def suggested_regularization(
+    scores: NDArray[np.float32], users: int, items: int, alpha: float, confidence: str = "log"
+) -> float:
+    """Return a penalty to suit these entries, spread over this many users and items.
+
+    A ridge on both sides shrinks every singular value of the fit by about the penalty. A random matrix
+    with the same entries would have none above rms·(√(entries / users) + √(entries / items)), so a fixed
+    share of that keeps the same balance of taste against noise at any size and density.
+    """
+    squares = 0.0
+    for first in range(0, len(scores), _CHUNK):
+        chunk = scores[first : first + _CHUNK]
+        targets = (1 + extra_confidence(chunk, alpha, confidence)) * (chunk > 0)
+        squares += float(np.square(targets, out=targets).sum())
+    return _SHARE_OF_NOISE * (math.sqrt(squares / users) + math.sqrt(squares / items)) if squares else 1.0

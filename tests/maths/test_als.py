@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from segue.maths.als import ALS
-from segue.maths.weights import extra_confidence, penalties
+from segue.maths.weights import extra_confidence, item_penalties
 
 
 def tastes(users=120, items=90, seed=0):
@@ -17,11 +17,9 @@ def tastes(users=120, items=90, seed=0):
 
 def dense_terms(model, matrix):
     scores = matrix.toarray()
-    confidence = 1 + extra_confidence(scores, model.alpha, model.confidence).astype(np.float64)
-    ridge = [
-        penalties((side != 0).sum(axis=1), side.shape[1], model.regularization, model.frequency_scaling)
-        for side in (scores, scores.T)
-    ]
+    confidence = 1 + extra_confidence(scores, model.fitted_alpha, model.confidence).astype(np.float64)
+    base, counts = model.fitted_regularization, (scores != 0).sum(axis=0)
+    ridge = np.full(len(scores), base), item_penalties(counts, base, model.frequency_scaling)
     return confidence, model.user_factors.astype(np.float64) @ model.item_factors.T - (scores > 0), *ridge
 
 
@@ -59,6 +57,15 @@ def test_a_long_fit_ends_where_the_dense_gradient_vanishes(factors, scaling):
         assert np.linalg.norm(fit + ridge) < 0.01 * np.linalg.norm(ridge)
 
 
+def test_chosen_settings_follow_the_data_and_can_be_given_back():
+    matrix = tastes()
+    model, scaled = (ALS(8, 5, confidence="linear").fit(matrix * scale) for scale in (1, 1000))
+    assert scaled.fitted_alpha == pytest.approx(model.fitted_alpha / 1000)
+    assert scaled.fitted_regularization == pytest.approx(model.fitted_regularization)
+    again = ALS(8, 5, model.fitted_regularization, model.fitted_alpha, confidence="linear").fit(matrix)
+    assert again.losses == model.losses
+
+
 def test_the_result_depends_on_the_seed_and_not_on_the_threads():
     matrix = sparse.random_array((9000, 5000), density=0.005, rng=np.random.default_rng(0))
     one, three, other = (ALS(20, 2, threads=t, seed=s).fit(matrix) for t, s in [(1, 0), (3, 0), (1, 1)])
@@ -90,9 +97,10 @@ def test_two_groups_with_nothing_in_common_each_get_their_own_items():
         np.array([[3e38, 1e-30], [-3e38, 1]]),
     ],
 )
-@pytest.mark.parametrize("regularization", [0, 1e-6, 0.1, 1e6])
-def test_degenerate_matrices_give_finite_factors(scores, regularization):
-    model = ALS(20, 30, regularization, confidence="linear")
+@pytest.mark.parametrize("regularization", [None, 0, 1e-6, 0.1, 1e6])
+@pytest.mark.parametrize("alpha", [None, 0, 40])
+def test_degenerate_matrices_give_finite_factors(scores, regularization, alpha):
+    model = ALS(20, 20, regularization, alpha, confidence="linear")
     for _ in range(2):
         model.fit(sparse.csr_array(scores), getattr(model, "item_factors", None))
         assert (len(model.user_factors), len(model.item_factors)) == scores.shape
