@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 import msgspec
 
 from segue.codes import ACTION_BITS, BUILT_IN, LISTEN, PLAY, RATE, SKIP, action_code
 from segue.errors import InvalidEvent
+from segue.records import RecordReader
 
 MAX_ID_LENGTH = 512
 MAX_AMOUNT = 1e9
@@ -20,6 +20,7 @@ _END_OF_TIME = 1 << (64 - ACTION_BITS)  # In the year 2112.
 _FIRST_MILLISECONDS = 1e11  # As seconds this is in the year 5138, and as milliseconds in 1973.
 _NEVER_A_SKIP_MS = 240_000
 _USUAL_DURATION_MS = 60_000
+_FINISHED_SHARE = 0.9
 
 
 class Message(msgspec.Struct, omit_defaults=True, gc=False):
@@ -34,6 +35,7 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     played_ms: float | None = None
     duration_ms: float | None = None
     autoplay: bool | None = None
+    via: str | None = None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -44,54 +46,19 @@ class Event(msgspec.Struct, gc=False):
     action: int
     time: int
     amount: float
+    via: str | None = None
+    finished: bool = False  # Known only where `via` is.
 
 
-class Reject(NamedTuple):
-    """An invalid record, or the invalid member at `position` in a record's array."""
-
-    data: bytes
-    position: int | None
-    reason: str
-
-
-_decode_record = msgspec.json.Decoder(Message | list[Message]).decode
-_decode_members = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_decode_message = msgspec.json.Decoder(Message).decode
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-
-
-class EventReader:
+class EventReader(RecordReader[Event]):
     """Checks events against the actions that a deployment knows."""
 
     def __init__(self, actions: Iterable[str], skip_share: float) -> None:
+        super().__init__(Message)
         self._codes = {action: action_code(action) for action in (*BUILT_IN, *actions)}
         self._skip_share = skip_share
 
-    def read(self, data: bytes, sent: int) -> tuple[list[Event], list[Reject]]:
-        """Split a record whose Kafka time is `sent` into its valid events and the rest."""
-        try:
-            decoded = _decode_record(data)
-            if isinstance(decoded, list):
-                return [self.check(message, sent + i) for i, message in enumerate(decoded)], []
-            return [self.check(decoded, sent)], []
-        except (InvalidEvent, *_UNREADABLE) as error:
-            return self._salvage(data, sent, error)
-
-    def _salvage(self, data: bytes, sent: int, error: Exception) -> tuple[list[Event], list[Reject]]:
-        try:
-            members = _decode_members(data)
-        except _UNREADABLE:
-            return [], [Reject(data, None, _reason(error))]
-        events, rejects = [], []
-        for position, member in enumerate(members):
-            try:
-                events.append(self.check(_decode_message(member), sent + position))
-            except (InvalidEvent, *_UNREADABLE) as fault:
-                rejects.append(Reject(bytes(member), position, _reason(fault)))
-        return events, rejects
-
     def check(self, message: Message, sent: int) -> Event:
-        """Return what the message means, or raise InvalidEvent."""
         action = self._playback(message) if message.action is None else self._codes.get(message.action)
         if action is None:
             known = ", ".join(sorted(self._codes))
@@ -105,7 +72,10 @@ class EventReader:
             if not 0 < amount <= MAX_AMOUNT:
                 raise InvalidEvent(f"`count` must be above 0 and at most {MAX_AMOUNT:,.0f}, not {amount:g}")
         user, track = checked_id(message.user, "user"), checked_id(message.track, "track")
-        return Event(user, track, action, _checked_time(message.time, sent), amount)
+        event = Event(user, track, action, checked_time(message.time, sent), amount)
+        if message.via:
+            event.via, event.finished = checked_id(message.via, "via"), _finished(message)
+        return event
 
     def _playback(self, message: Message) -> int:
         played, duration = message.played_ms, message.duration_ms
@@ -116,6 +86,12 @@ class EventReader:
         if played < min(self._skip_share * (duration or _USUAL_DURATION_MS), _NEVER_A_SKIP_MS):
             return SKIP
         return LISTEN if message.autoplay else PLAY
+
+
+def _finished(message: Message) -> bool:
+    if message.played_ms is not None and message.duration_ms:
+        return message.played_ms >= _FINISHED_SHARE * message.duration_ms
+    return message.action == "listen"
 
 
 def checked_id(given: str | int, field: str) -> str:
@@ -130,7 +106,7 @@ def timestamp(moment: datetime) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _checked_time(given: str | float | None, sent: int) -> int:
+def checked_time(given: str | float | None, sent: int) -> int:
     if given == UNDATED:
         return 0
     time = sent if given is None else _microseconds(given)
@@ -157,11 +133,3 @@ def _microseconds(given: str | float) -> int:
 
 def _shown(value: object) -> str:
     return repr(value)[:80]
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return "the JSON is nested too deeply"
-    if isinstance(error, InvalidEvent | msgspec.ValidationError):
-        return str(error)
-    return f"not JSON: {error}"

@@ -1,14 +1,15 @@
-"""A model: the item factors, the tracks that they stand for, and the recipe that made them."""
+"""A model: item factors and neighbours, the tracks that they stand for, and the recipe that made them."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 import numpy as np
-from scipy import sparse
 
-from segue.maths.als import ALS
-from segue.maths.foldin import FoldIn
+from segue.learners import LEARNERS, Learner
+from segue.learners.interface import Progress
+from segue.maths.neighbours import Neighbours, find_neighbours
 from segue.maths.topk import Index
 from segue.recipe import Recipe
 from segue.scoring import Tastes
@@ -19,51 +20,84 @@ class Model:
     """Immutable, and swapped whole."""
 
     def __init__(
-        self, recipe: Recipe, vocabulary: Vocabulary, names: Sequence[str], item_factors: np.ndarray
+        self,
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+        names: Sequence[str] | np.ndarray,
+        item_factors: np.ndarray,
+        neighbours: Neighbours,
     ) -> None:
         self.recipe = recipe
         self.vocabulary = vocabulary
-        self.names = np.array(names, dtype=object)
+        self.names = np.asarray(names, dtype=object)
         self.item_factors = item_factors
-        self.fold_in = FoldIn(item_factors)
-        self.index = Index(item_factors)
+        self.neighbours = neighbours
+
+    @cached_property
+    def learner(self) -> Learner:
+        return LEARNERS[self.recipe.model](self.recipe, self.item_factors)
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.item_factors)
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.item_factors).all() and np.isfinite(self.neighbours.weights).all())
+
+    def known(self, tastes: Tastes) -> tuple[Tastes, np.ndarray]:
+        """The entries whose tracks the model has, and the row of each."""
+        rows = self.vocabulary.rows(tastes.tracks)
+        return tastes.where(rows >= 0), rows[rows >= 0]
 
     def dump(self) -> memoryview:
         """A NumPy archive, with no pickle in it."""
         text = msgspec.json.encode({"recipe": self.recipe.model_dump(), "names": self.names.tolist()})
+        arrays = {
+            "text": np.frombuffer(text, np.uint8),
+            "codes": self.vocabulary.codes,
+            "factors": self.item_factors,
+        }
         archive = io.BytesIO()
-        np.savez(
-            archive,
-            text=np.frombuffer(text, np.uint8),
-            codes=self.vocabulary.codes,
-            factors=self.item_factors,
-        )
+        np.savez(archive, allow_pickle=False, **arrays, **self.neighbours._asdict())
         return archive.getbuffer()
 
     @classmethod
     def load(cls, data: bytes) -> "Model":
         archive = np.load(io.BytesIO(data), allow_pickle=False)
         text = msgspec.json.decode(archive["text"].data)
-        return cls(Recipe(**text["recipe"]), Vocabulary(archive["codes"]), text["names"], archive["factors"])
+        neighbours = Neighbours(*(archive[part] for part in Neighbours._fields))
+        return cls(
+            Recipe(**text["recipe"]),
+            Vocabulary(archive["codes"]),
+            text["names"],
+            archive["factors"],
+            neighbours,
+        )
 
 
 def fit_model(
     tastes: Tastes,
     vocabulary: Vocabulary,
-    names: Sequence[str],
+    names: Sequence[str] | np.ndarray,
     recipe: Recipe,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = None,
+    previous: Model | None = None,
 ) -> tuple[Model, list[float]]:
-    """Return the model and each epoch's loss."""
-    shape = (len(tastes.indptr) - 1, len(vocabulary))
-    matrix = sparse.csr_array((tastes.scores, vocabulary.rows(tastes.tracks), tastes.indptr), shape)
-    als = ALS(
-        factors=recipe.factors,
-        iterations=recipe.iterations,
-        tolerance=recipe.tolerance or None,
-        regularization=recipe.regularization,
-        alpha=recipe.alpha,
-        confidence=recipe.confidence,
-        frequency_scaling=recipe.frequency_scaling,
-    ).fit(matrix, progress=progress)
-    return Model(recipe, vocabulary, names, als.item_factors), list(map(float, als.losses))
+    """Return the model and each epoch's loss. Starting from a previous model takes fewer epochs."""
+    learner, rows, count = LEARNERS[recipe.model], vocabulary.rows(tastes.tracks), len(vocabulary)
+    fit = learner.fit(tastes, rows, count, recipe, _carried_over(previous, vocabulary, recipe), progress)
+    # A low rating still says that two tracks draw the same people. A skip may only say what was queued.
+    chosen = (tastes.scores >= 0) | ~np.isnan(tastes.ratings)
+    met, keep = tastes.where(chosen), recipe.neighbours if learner.blends_neighbours else 0
+    neighbours = find_neighbours(met.indptr, rows[chosen], met.times, count, keep)
+    return Model(fit.recipe, vocabulary, names, fit.item_factors, neighbours), fit.losses
+
+
+def _carried_over(previous: Model | None, vocabulary: Vocabulary, recipe: Recipe) -> np.ndarray | None:
+    if previous is None or (previous.recipe.model, previous.recipe.factors) != (recipe.model, recipe.factors):
+        return None
+    rows = previous.vocabulary.rows(vocabulary.codes)
+    factors = previous.item_factors[rows]
+    factors[rows < 0] = 0
+    return factors

@@ -1,13 +1,20 @@
-"""From tastes to ranked tracks: solve each user's vector against the fixed item factors, then take the top."""
+"""From tastes to ranked tracks. The stream, the republisher, the API and the evaluator all call `rank`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from segue.maths.weights import extra_confidence, penalties
+from segue.catalogue import Shelf, TagRule
+from segue.favourites import mix_in_favourites
+from segue.maths.variety import pick
 from segue.model import Model
+from segue.query import Query, ask, scores_for
 from segue.recipe import ListSpec
 from segue.scoring import Tastes
+
+_DEPTH = 3  # Candidates for each place in a list whose rules pass some over.
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # CSR: indptr, the model's rows, and their scores.
 
 
 class Ranking(NamedTuple):
@@ -16,23 +23,73 @@ class Ranking(NamedTuple):
     indptr: np.ndarray
     rows: np.ndarray
     scores: np.ndarray
-    placed: np.ndarray  # False for a user who likes nothing that the model knows. Their rows mean nothing.
+    placed: np.ndarray  # False for a user of whom the model can tell nothing. Their rows mean nothing.
 
 
-def rank(model: Model, tastes: Tastes, spec: ListSpec) -> Ranking:
-    rows = model.vocabulary.rows(tastes.tracks)
-    known, rows = tastes.where(rows >= 0), rows[rows >= 0]
-    vectors = solve(model, known, rows, spec)
-    return Ranking(*model.index.top(vectors, spec.size, (known.indptr, rows)), vectors.any(axis=1))
+def rank(
+    model: Model,
+    tastes: Tastes,
+    spec: ListSpec,
+    shelf: Shelf | None = None,
+    own_rule: TagRule | None = None,
+    without: np.ndarray | None = None,
+) -> Ranking:
+    """`shelf` has the catalogue's facts about the model's tracks. Nobody gets the rows in `without`."""
+    query = ask(model, tastes, spec.follows)
+    allowed = shelf.allowed_by(spec, own_rule) if shelf else None
+    if without is not None:
+        allowed = np.ones(len(model.names), bool) if allowed is None else allowed.copy()
+        allowed[without] = False
+    limit = spec.per_artist if shelf and shelf.has_artists else 0
+    artists = shelf.artists if shelf else np.empty(0, np.int32)
+
+    def picked(found: Rows, diversity: float) -> Rows:
+        indptr, places = pick(*found, spec.size, artists, limit, model.item_factors, diversity)
+        return indptr, found[1][places], found[2][places]
+
+    depth = spec.size * _DEPTH if limit or spec.diversity else spec.size
+    found = model.index.top(query.vectors, depth, (query.known.indptr, query.rows), query.boosts, allowed)
+    if depth > spec.size:
+        more_to_find = np.diff(found[0]) == depth
+        found = picked(found, spec.diversity)
+        if (short := np.flatnonzero(more_to_find & (np.diff(found[0]) < spec.size))).size:
+            found = _filled(model, query, found, short, spec, artists, allowed)
+    if spec.favourites_share:
+        found = picked(mix_in_favourites(model, query, found, spec, allowed), 0.0)
+    return Ranking(*found, query.placed)
 
 
-def solve(model: Model, known: Tastes, rows: np.ndarray, spec: ListSpec) -> np.ndarray:
-    recipe = model.recipe
-    extra = extra_confidence(known.scores, recipe.alpha, recipe.confidence)
-    targets = (1 + extra) * (known.scores > 0)
-    if spec.follows == "session":
-        weights = (1 / (1 + np.arange(len(rows)) - known.indptr[known.owners])).astype(np.float32)
-        extra, targets = extra * weights, targets * weights
-    counts = np.diff(known.indptr)
-    penalty = penalties(counts, len(model.vocabulary), recipe.regularization, recipe.frequency_scaling)
-    return model.fold_in.solve(known.indptr, rows, extra, targets, penalty)
+def predict(model: Model, tastes: Tastes, users: np.ndarray, tracks: np.ndarray) -> np.ndarray:
+    """The score of each track code for the user beside it, as a list that follows taste would show it."""
+    return scores_for(model, ask(model, tastes, "taste"), users, model.vocabulary.rows(tracks))
+
+
+def _filled(
+    model: Model,
+    query: Query,
+    found: Rows,
+    short: np.ndarray,
+    spec: ListSpec,
+    artists: np.ndarray,
+    allowed: np.ndarray | None,
+) -> Rows:
+    """Search on, past the artists who are at their limit, for users whose candidates were too few."""
+    rows, scores = np.split(found[1], found[0][1:-1]), np.split(found[2], found[0][1:-1])
+    for user in short:
+        heard = query.rows[query.known.indptr[user] : query.known.indptr[user + 1]]
+        boosted = slice(*query.boosts[0][user : user + 2])
+        boosts = [0, boosted.stop - boosted.start], query.boosts[1][boosted], query.boosts[2][boosted]
+        while len(rows[user]) < spec.size:
+            room = np.bincount(artists[rows[user]], minlength=artists.max() + 1) < spec.per_artist
+            room[0] = True
+            mask = room[artists] if allowed is None else room[artists] & allowed
+            taken = np.concatenate([heard, rows[user]])
+            vector, depth = query.vectors[user : user + 1], spec.size * _DEPTH
+            _, more, their_scores = model.index.top(vector, depth, ([0, len(taken)], taken), boosts, mask)
+            if not len(more):
+                break
+            both = np.concatenate([rows[user], more]), np.concatenate([scores[user], their_scores])
+            ends = np.array([0, len(both[0])])
+            _, places = pick(ends, *both, spec.size, artists, spec.per_artist, model.item_factors, 0.0)
+            rows[user], scores[user] = both[0][places], both[1][places]
+    return np.cumsum([0, *map(len, rows)]), np.concatenate(rows), np.concatenate(scores)

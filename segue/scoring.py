@@ -13,12 +13,14 @@ from segue.recipe import Recipe
 
 HEARD, BLOCKED = 1, 2
 _COLLECT_SETTLED, _BLOCK_SETTLED, _RATING_SETTLED = 4, 8, 16
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Tastes(NamedTuple):
     """Several users' tracks, most recently met first. User u has entries indptr[u]:indptr[u + 1].
 
-    Every entry is heard or blocked: a track whose only events were undone has none.
+    Of tracks met at one time the best-scored come first. Every entry is heard or blocked:
+    a track whose only events were undone has none.
     """
 
     indptr: np.ndarray
@@ -41,11 +43,20 @@ class Tastes(NamedTuple):
             return self
         return Tastes(kept.searchsorted(self.indptr), *(column[kept] for column in self[1:]))
 
+    def of_users(self, users: np.ndarray) -> "Tastes":
+        """Only these users, in this order."""
+        starts, lengths = self.indptr[users], self.indptr[users + 1] - self.indptr[users]
+        indptr = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return Tastes(indptr, *(column[entries] for column in self[1:]))
+
 
 def score(histories: Histories, recipe: Recipe) -> Tastes:
     table = _score_table(tuple(recipe.scores.items()))
     half_life = recipe.half_life_days * DAY
-    return Tastes(*_score(*histories, table, recipe.neutral_rating, half_life, recipe.fade_floor))
+    tastes = Tastes(*_score(*histories, table, recipe.neutral_rating, half_life, recipe.fade_floor))
+    order, moved = _order_ties(tastes.indptr, tastes.tracks, tastes.scores, tastes.times)
+    return Tastes(tastes.indptr, *(column[order] for column in tastes[1:])) if moved else tastes
 
 
 @lru_cache(maxsize=8)
@@ -114,3 +125,35 @@ def _score(
             scores[entry] += value
         ends[user + 1] = count
     return ends, tracks[:count], scores[:count], latest[:count], times[:count], ratings[:count], flags[:count]
+
+
+@kernel
+def _order_ties(
+    indptr: np.ndarray, tracks: np.ndarray, scores: np.ndarray, times: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """Equal scores are shuffled, each user's differently, or the same tracks would always be side by side."""
+    order, moved = np.arange(len(tracks)), False
+    for user in range(len(indptr) - 1):
+        start = indptr[user]
+        while start < indptr[user + 1]:
+            stop, salt = start, np.uint64(0)
+            while stop < indptr[user + 1] and times[stop] == times[start]:
+                salt ^= tracks[stop]
+                stop += 1
+            gap = (stop - start) // 2
+            moved |= gap > 0
+            while gap:  # Shell's sort.
+                for i in range(start + gap, stop):
+                    entry, j = order[i], i
+                    while j >= start + gap:
+                        other = order[j - gap]
+                        luckier = (tracks[entry] ^ salt) * _MIX < (tracks[other] ^ salt) * _MIX
+                        if not (
+                            scores[entry] > scores[other] or (scores[entry] == scores[other] and luckier)
+                        ):
+                            break
+                        order[j], j = other, j - gap
+                    order[j] = entry
+                gap = 1 if gap == 2 else gap * 5 // 11
+            start = stop
+    return order, moved

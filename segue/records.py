@@ -1,0 +1,63 @@
+"""Kafka records that hold one JSON object or an array of them, of which some may be invalid."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from segue.errors import InvalidEvent
+
+T = TypeVar("T")
+
+UNREADABLE = (InvalidEvent, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_decode_members = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class Reject(NamedTuple):
+    """An invalid record, or the invalid member at `position` in a record's array."""
+
+    data: bytes
+    position: int | None
+    reason: str
+
+
+class RecordReader(ABC, Generic[T]):
+    def __init__(self, shape: Any) -> None:
+        self._decode_record = msgspec.json.Decoder(shape | list[shape]).decode
+        self._decode_member = msgspec.json.Decoder(shape).decode
+
+    @abstractmethod
+    def check(self, message: Any, sent: int) -> T:
+        """Return what the message means, or raise InvalidEvent."""
+
+    def read(self, data: bytes, sent: int) -> tuple[list[T], list[Reject]]:
+        """Split a record whose Kafka time is `sent`, in microseconds, into what is valid and the rest."""
+        try:
+            decoded = self._decode_record(data)
+            if isinstance(decoded, list):
+                return [self.check(message, sent + i) for i, message in enumerate(decoded)], []
+            return [self.check(decoded, sent)], []
+        except UNREADABLE as error:
+            return self._salvage(data, sent, error)
+
+    def _salvage(self, data: bytes, sent: int, error: Exception) -> tuple[list[T], list[Reject]]:
+        try:
+            members = _decode_members(data)
+        except UNREADABLE:
+            return [], [Reject(data, None, reason_for(error))]
+        valid, rejects = [], []
+        for position, member in enumerate(members):
+            try:
+                valid.append(self.check(self._decode_member(member), sent + position))
+            except UNREADABLE as fault:
+                rejects.append(Reject(bytes(member), position, reason_for(fault)))
+        return valid, rejects
+
+
+def reason_for(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    if isinstance(error, InvalidEvent | msgspec.ValidationError):
+        return str(error)[:500]
+    return f"not JSON: {error}"
