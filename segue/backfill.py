@@ -1,11 +1,9 @@
 """Sends a table of events through Kafka, no faster than the stream applies them."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import polars as pl
 
-from segue.errors import Unavailable
 from segue.events import UNDATED
 from segue.sender import RECORD_BYTES, Sender
 from segue.store import Store
@@ -14,7 +12,6 @@ from segue.store.progress import Partition
 # Few enough that a live listener's event never waits behind much, and that the embedded broker, which
 # keeps 5 MiB a partition, drops nothing.
 RECORDS_A_ROUND = 6
-STALL_SECONDS = 60
 _PAUSE_REFITS_SECONDS = 10
 
 
@@ -26,7 +23,7 @@ class Backfill:
         self._sender = Sender(store.settings)
         self._on_wait = on_wait
         self._round = 0
-        self._previous: dict[int, int] = {}
+        self._previous: Mapping[Partition, int] = {}
         self.events = 0
 
     def run(self, frames: Iterable[pl.DataFrame]) -> None:
@@ -39,7 +36,7 @@ class Backfill:
                         self._send(record)
                         self.events += events
                 self._sender.flush()
-                self._wait_for(dict(self._sender.ends))
+                self._wait_for(self._sender.ends)
             finally:
                 self._sender.close()
                 self._store.progress.mark_importing(0)
@@ -50,38 +47,22 @@ class Backfill:
         if self._round == RECORDS_A_ROUND:  # The stream works on one round while the next is made.
             self._sender.flush()
             self._wait_for(self._previous)
-            self._round, self._previous = 0, dict(self._sender.ends)
+            self._round, self._previous = 0, self._sender.ends
 
-    def _wait_for(self, ends: dict[int, int]) -> None:
-        progress, topic = self._store.progress, self._store.settings.events_topic
-        seen, moved = None, time.monotonic()
-        while True:
+    def _wait_for(self, ends: Mapping[Partition, int]) -> None:
+        def waiting() -> None:
             self._on_wait()
-            progress.mark_importing(_PAUSE_REFITS_SECONDS)
-            stored = progress.read().offsets
-            if all(stored.get(Partition(topic, number), 0) >= end for number, end in ends.items()):
-                return
-            if stored != seen:
-                seen, moved = stored, time.monotonic()
-            elif time.monotonic() - moved > STALL_SECONDS:
-                raise Unavailable(
-                    f"No stream processor has applied anything for {STALL_SECONDS} seconds. Start `segue stream` "
-                    "or `segue up`, and import again: events that were already sent will count once."
-                )
-            time.sleep(0.01)
+            self._store.progress.mark_importing(_PAUSE_REFITS_SECONDS)
+
+        self._store.progress.wait_until_applied(ends, waiting)
 
 
 def records(frame: pl.DataFrame) -> Iterator[tuple[bytes, int]]:
     """JSON arrays of about RECORD_BYTES, each with its number of events. A user's events go together."""
-    quoted = {
-        name: pl.struct(name).struct.json_encode().str.slice(1).str.head(-1) for name in ("user", "track")
-    }
+    ids = pl.struct("user", "track").struct.json_encode().str.head(-1)
     amount, time = pl.col("amount"), pl.col("time")
     line = pl.concat_str(
-        pl.lit("{"),
-        quoted["user"],
-        pl.lit(","),
-        quoted["track"],
+        ids,
         pl.lit(',"action":"'),
         "action",
         pl.lit('","time":'),

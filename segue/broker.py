@@ -1,11 +1,19 @@
 """Kafka, for everything but the stream's own consumer: producing, topics and offsets."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import IncompatibleBrokerVersion, KafkaError, KafkaTimeoutError, UnsupportedVersionError
+from kafka.errors import (
+    IncompatibleBrokerVersion,
+    KafkaError,
+    KafkaTimeoutError,
+    UnsupportedVersionError,
+    for_code,
+)
 
 from segue.errors import Unavailable
 from segue.settings import Settings
@@ -65,7 +73,11 @@ class Topics:
     def ensure(self) -> None:
         """Create Segue's topics, unless they exist or the broker leaves that to itself or its operator."""
         settings = self._settings
-        wanted = {settings.events_topic: settings.partitions, settings.rejected_topic: 1}
+        wanted = {
+            settings.events_topic: settings.partitions,
+            settings.catalogue_topic: 1,
+            settings.rejected_topic: 1,
+        }
         with reaching_kafka(settings):
             if missing := wanted.keys() - self._consumer.topics():
                 with suppress(*_CANNOT_CREATE), KafkaAdminClient(**_options(settings)) as admin:
@@ -80,6 +92,43 @@ class Topics:
             producer.partitions_for(topic)  # A broker that creates topics by itself does so now.
         except KafkaTimeoutError:
             raise Unavailable(f"Kafka at {self._settings.kafka} has no topic {topic}. Create it.") from None
+
+    def require(self, topics: Iterable[str]) -> None:
+        with reaching_kafka(self._settings):
+            if missing := sorted(set(topics) - self._consumer.topics()):
+                raise Unavailable(f"Kafka at {self._settings.kafka} has no topic {missing[0]}.")
+
+    def identity(self, topic: str) -> str:
+        """Differs for a topic that was deleted and made again. An old broker can only tell its cluster's."""
+        with reaching_kafka(self._settings), KafkaAdminClient(**_options(self._settings)) as admin:
+            [found] = admin.describe_topics([topic])
+            if found["error_code"]:
+                raise for_code(found["error_code"])(topic)
+            return found.get("topic_id") or f"{admin.describe_cluster()['cluster_id']}/{topic}"
+
+    def offset_at(self, topic: str, number: int, moment: datetime) -> int:
+        """The offset of a partition's first record from that time on."""
+        partition = TopicPartition(topic, number)
+        with reaching_kafka(self._settings):
+            end = self._consumer.end_offsets([partition])[partition]
+            found = self._consumer.offsets_for_times({partition: round(moment.timestamp() * 1000)})[partition]
+        return found.offset if found else end
+
+    def latest(self, topic: str, count: int) -> list[Any]:
+        """A topic's newest records, oldest first. No consumer group is joined."""
+        wanted = {
+            TopicPartition(topic, n): held for n, held in self.offsets(topic).items() if held[0] < held[1]
+        }
+        records, deadline = [], time.monotonic() + 2 * CONNECT_SECONDS
+        with reaching_kafka(self._settings):
+            self._consumer.assign(list(wanted))
+            for partition, (first, end) in wanted.items():
+                self._consumer.seek(partition, max(first, end - count))
+            while any(self._consumer.position(p) < end for p, (_, end) in wanted.items()):
+                records += [record for batch in self._consumer.poll(200).values() for record in batch]
+                if time.monotonic() > deadline:
+                    break
+        return sorted(records, key=lambda record: record.timestamp)[-count:]
 
     def offsets(self, topic: str) -> dict[int, tuple[int, int]]:
         """Each partition's first offset, and the one that its next record will get."""

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
@@ -13,15 +13,19 @@ import msgspec
 import redis.asyncio
 
 from segue.connection import OPTIONS, connect, reaching_redis
+from segue.directives import CatalogueReader, Entry, SetRules
 from segue.errors import InvalidEvent, SegueError
 from segue.events import EventReader, Message, checked_id
 from segue.keys import Keys
+from segue.records import RecordReader
 from segue.sender import Sender
 from segue.settings import Settings, load_settings
+from segue.store.progress import ProgressStore
 from segue.tracklist import TrackList
 
 __all__ = ["Client", "TrackList"]
 
+_CATALOGUE = CatalogueReader()
 _decode_list = msgspec.json.Decoder(TrackList).decode
 
 
@@ -47,16 +51,44 @@ class Client:
         Raises InvalidEvent at once for a bad event. If Kafka later fails to confirm it, the next `send`,
         `flush` or `close` raises DeliveryFailed, which holds the events.
         """
-        message = self._checked({"user": user, "track": track, "action": action, **fields})
+        message = self._checked(
+            {"user": user, "track": track, "action": action, **fields}, Message, self._reader
+        )
         self._sender.send([message], key=str(user).encode())
 
     def send_many(self, events: Iterable[Mapping[str, Any]]) -> None:
         """Queue events in bulk. If one is invalid, none is sent."""
-        self._sender.send([self._checked(event) for event in events])
+        self._sender.send([self._checked(event, Message, self._reader) for event in events])
 
-    def flush(self) -> None:
-        """Return once Kafka has every event sent so far, or raise DeliveryFailed."""
+    def update_catalogue(self, entries: Iterable[Mapping[str, Any]]) -> None:
+        """Queue entries with a `track`, and any of `title`, `artist`, `tags` and `available`."""
+        checked = [self._checked(entry, Entry, _CATALOGUE) for entry in entries]
+        self._sender.send(checked, topic=self.settings.catalogue_topic)
+
+    def set_rules(
+        self, user: str | int, allowed_tags: Sequence[str] = (), excluded_tags: Sequence[str] = ()
+    ) -> None:
+        """Queue a user's own tag rules. They replace any earlier ones, and apply to all their lists."""
+        rules = {"allowed_tags": allowed_tags, "excluded_tags": excluded_tags}
+        self._sender.send([self._checked({"user": checked_id(user, "user"), "rules": rules}, SetRules, None)])
+
+    def forget(self, user: str | int) -> None:
+        """Erase a user, and return once that is done. Events that they send afterwards count again."""
+        from segue.erasure import erasure_now, send_erasure
+
+        self.flush()
+        send_erasure(self._sender, erasure_now(self.settings, checked_id(user, "user")))
+        self.flush(applied=True)
+
+    def flush(self, applied: bool = False) -> None:
+        """Return once Kafka has everything sent so far, or raise DeliveryFailed.
+
+        With `applied`, also wait until the stream has applied it.
+        """
         self._sender.flush()
+        if applied:
+            with reaching_redis(self.settings):
+                ProgressStore(self._redis, self._keys).wait_until_applied(self._sender.ends)
 
     def recommend(self, user: str | int, name: str = "for-you") -> TrackList:
         """The user's list, or the trending tracks if they have none."""
@@ -102,7 +134,7 @@ class Client:
             )
         return self._keys.user(checked_id(user, "user"), name)
 
-    def _checked(self, fields: Mapping[str, Any]) -> Message:
+    def _checked(self, fields: Mapping[str, Any], shape: type, reader: RecordReader[Any] | None) -> Any:
         with self._clock:  # Two events never share a stamp, or they would be one event.
             now = self._last_stamp = max(time.time_ns() // 1000, self._last_stamp + 1)
         moment = fields.get("time")
@@ -111,11 +143,12 @@ class Client:
         elif isinstance(moment, datetime):
             moment = moment.astimezone().isoformat()
         try:
-            message = msgspec.convert({**fields, "time": moment}, Message)
+            message: Any = msgspec.convert({**fields, "time": moment}, shape)
             msgspec.json.encode(message)  # Refuses text that is not Unicode.
         except (msgspec.ValidationError, UnicodeError) as error:
             raise InvalidEvent(str(error)) from None
-        self._reader.check(message, now)
+        if reader:
+            reader.check(message, now)
         return message
 
 

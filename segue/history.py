@@ -27,6 +27,11 @@ def pack(events: Iterable[Event]) -> tuple[dict[str, bytearray], dict[int, str]]
     return additions, names
 
 
+def event_key(event: Event) -> bytes:
+    """The start of an event's record, which all of its copies share."""
+    return _pack_record(event.time << ACTION_BITS | event.action, track_code(event.track), 0)[:16]
+
+
 class Histories(NamedTuple):
     """Several users' distinct events, oldest first. User u has records[indptr[u]:indptr[u + 1]]."""
 

@@ -9,18 +9,25 @@ class Keys:
         self._prefix = prefix
         self.format = f"{prefix}:format"
         self.users = f"{prefix}:users"
+        self.forgotten = f"{prefix}:forgotten"
         self.tracks = f"{prefix}:tracks"
         self.trending = f"{prefix}:trending"
         self.trending_pool = f"{prefix}:trending:pool"
         self.trending_turn = f"{prefix}:trending:turn"
         self.progress = f"{prefix}:progress"
+        self.outcomes = f"{prefix}:outcomes"
+        self.rejects = f"{prefix}:rejects"
         self.processes = f"{prefix}:processes"
         self.alerts = f"{prefix}:alerts"
         self.importing = f"{prefix}:importing"
-        self.edition = f"{prefix}:{{models}}:edition"
-        self.models = f"{prefix}:{{models}}:index"
-        self.refit = f"{prefix}:{{models}}:refit"
-        self.refit_lock = f"{prefix}:{{models}}:lock"
+        self.edition = f"{prefix}:{{edition}}"
+        self.models = f"{prefix}:{{edition}}:models"
+        self.refit = f"{prefix}:{{edition}}:refit"
+        self.refit_lock = f"{prefix}:{{edition}}:lock"
+        self.catalogue_log = self.catalogue("log")
+
+    def catalogue(self, field: str) -> str:
+        return f"{self.edition}:catalogue:{field}"
 
     def model(self, version: int) -> str:
         return f"{self._prefix}:model:{version}"

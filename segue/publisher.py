@@ -1,52 +1,52 @@
 """The one path from stored histories to published lists. The stream and the republisher both take it."""
 
-from collections.abc import Callable
+import threading
+from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cache
-from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
+from segue.catalogue import Catalogue, TagRule
+from segue.directives import TagRules
 from segue.errors import DamagedModel, Unavailable
-from segue.events import timestamp
 from segue.history import Histories
 from segue.model import Model
-from segue.ranking import rank
-from segue.recipe import ListSpec
-from segue.scoring import Tastes, score
+from segue.recipe import Recipe
+from segue.scoring import score
+from segue.serving import Serving
 from segue.store import Store
 from segue.store.models import Edition
 from segue.store.users import Snapshot
-from segue.tracklist import TrackList
-from segue.trending import Trending, load_trending, refresh_trending
+from segue.trending import TrendingShelf, load_trending, refresh_trending
 
 _encode = msgspec.json.Encoder().encode
 
 
-class Serving(NamedTuple):
-    """An edition, with its model and lists at hand."""
-
-    edition: Edition
-    model: Model | None
-    lists: dict[str, ListSpec]
-
-
 class Publisher:
+    """Thread-safe."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._serving: Serving | None = None
         self._upcoming: dict[str, Model] = {}
+        self._catalogue = Catalogue()
+        self._changing = threading.Lock()
+        self._trending: tuple[object, TrendingShelf] | None = None
 
     def serving(self) -> Serving:
         """The edition that Redis names now."""
         edition, held = self._store.models.edition(), self._serving
-        if held is None or held.edition != edition:
-            same_model = held is not None and held.edition.digest == edition.digest
-            model = held.model if held and same_model else self._take_up(edition)
-            lists = edition.list_specs() or self._store.settings.enabled_lists
-            held = self._serving = Serving(edition, model, lists)
-        return held
+        if held and held.edition == edition and held.catalogue is self._catalogue:
+            return held
+        with self._changing:
+            self._serving = self._assemble(edition, self._serving)
+            return self._serving
+
+    def forget_catalogue(self) -> None:
+        """After Redis has lost writes, its log may give the same serials to other changes."""
+        self._catalogue = Catalogue()
 
     def preload(self) -> list[str]:
         """Load the model that is about to be served, so that the swap takes no time. Return those held."""
@@ -60,7 +60,55 @@ class Publisher:
         return [edition.digest, *self._upcoming]
 
     def expect(self, digest: str, model: Model) -> None:
+        _ = model.learner, model.index  # Built now, so that the first list does not wait for them.
         self._upcoming = {digest: model}
+
+    def recipe(self, serving: Serving) -> Recipe:
+        """Histories are scored as the model's were."""
+        return serving.model.recipe if serving.model else self._store.settings
+
+    def trending(self, serving: Serving) -> TrendingShelf:
+        stored, held = self._store.tracks.trending_pool(), self._trending
+        if held is None or held[0] != (stored, serving.catalogue, serving.catalogue.serial):
+            trending = load_trending(stored)
+            if not trending.tracks:
+                return TrendingShelf(refresh_trending(self._store, serving.catalogue), serving.catalogue)
+            key = stored, serving.catalogue, serving.catalogue.serial
+            held = self._trending = key, TrendingShelf(trending, serving.catalogue)
+        return held[1]
+
+    def publish(self, snapshot: Snapshot, serving: Serving) -> Histories:
+        """Score, solve, rank and write these users' lists. Return their histories, tidied."""
+        histories = Histories.unpack(snapshot.histories)
+        tastes, trending = score(histories, self.recipe(serving)), cache(lambda: self.trending(serving))
+        alike = defaultdict(list)
+        for position, rules in enumerate(snapshot.rules):
+            alike[rules].append(position)
+        lists = {name: [b""] * len(snapshot.users) for name in serving.lists}
+        for rules, positions in alike.items():
+            theirs = tastes if len(alike) == 1 else tastes.of_users(np.array(positions))
+            events, own_rule = histories.lengths[positions].tolist(), own_rule_of(rules)
+            for name, spec in serving.lists.items():
+                made = serving.make(spec, theirs, events, trending, own_rule) if spec.enabled else ()
+                for position, found in zip(positions, made, strict=False):
+                    lists[name][position] = _encode(found)
+        self._store.users.publish(snapshot, serving.edition.generation, lists)
+        return histories
+
+    def _assemble(self, edition: Edition, held: Serving | None) -> Serving:
+        catalogue = self._catalogue
+        if catalogue.serial < edition.catalogue:
+            for entries, serial in self._store.catalogue.changes(catalogue.serial):
+                catalogue.update(entries, serial)
+        same_model = held is not None and held.edition.digest == edition.digest
+        model = held.model if held and same_model else self._take_up(edition)
+        if held and same_model and (held.catalogue, held.edition.catalogue) == (catalogue, edition.catalogue):
+            shelf = held.shelf
+        else:
+            shelf = catalogue.shelf(model.vocabulary) if model else None
+        return Serving(
+            edition, model, edition.list_specs() or self._store.settings.enabled_lists, catalogue, shelf
+        )
 
     def _take_up(self, edition: Edition) -> Model | None:
         if not edition.model:
@@ -72,41 +120,7 @@ class Publisher:
             self._store.models.request_refit()
             raise Unavailable(str(error)) from error
 
-    def publish(self, snapshot: Snapshot, serving: Serving) -> Histories:
-        """Score, solve, rank and write these users' lists. Return their histories, tidied."""
-        model = serving.model
-        histories = Histories.unpack(snapshot.histories)
-        tastes = score(histories, model.recipe if model else self._store.settings)
-        events, trending = histories.lengths.tolist(), cache(self._trending)
-        lists = {
-            name: _render(serving, spec, tastes, events, trending) for name, spec in serving.lists.items()
-        }
-        self._store.users.publish(snapshot, serving.edition.generation, lists)
-        return histories
 
-    def _trending(self) -> Trending:
-        stored = load_trending(self._store)
-        return stored if stored.tracks else refresh_trending(self._store)
-
-
-def _render(
-    serving: Serving, spec: ListSpec, tastes: Tastes, events: list[int], trending: Callable[[], Trending]
-) -> list[bytes]:
-    """Each user's JSON for one list."""
-    if not spec.enabled:
-        return [b""] * len(events)
-    placed = [False] * len(events)
-    if model := serving.model:
-        ranking = rank(model, tastes, spec)
-        placed, ends = ranking.placed.tolist(), ranking.indptr.tolist()
-        names, scores = model.names[ranking.rows].tolist(), ranking.scores.astype(float).round(5).tolist()
-    version, now, rendered = serving.edition.model, timestamp(datetime.now(UTC)), []
-    for user, count in enumerate(events):
-        if placed[user]:
-            theirs = slice(ends[user], ends[user + 1])
-            found = TrackList(names[theirs], scores[theirs], "personal", version, count, now)
-        else:
-            met = tastes.tracks[tastes.indptr[user] : tastes.indptr[user + 1]].tolist()
-            found = TrackList(*trending().without(met, spec.size), "trending", version, count, now)
-        rendered.append(_encode(found))
-    return rendered
+def own_rule_of(stored: bytes) -> TagRule | None:
+    rules = msgspec.json.decode(stored, type=TagRules) if stored else None
+    return TagRule.of(rules.allowed_tags, rules.excluded_tags) if rules else None

@@ -1,4 +1,4 @@
-"""Sends events to Kafka, and accounts for every one."""
+"""Sends records to Kafka, and accounts for every one."""
 
 import logging
 import threading
@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from segue.errors import DeliveryFailed, Unavailable
-from segue.events import Message
 from segue.settings import Settings
+from segue.store.progress import Partition
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +18,8 @@ UNCONFIRMED_RECORDS = 10_000  # At this many a send waits, so that an outage can
 
 
 class Sender:
+    """Thread-safe. Records go to the events topic unless another is named."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._producer: Any = None
@@ -26,21 +28,23 @@ class Sender:
         self._unconfirmed = 0
         self._failed: list[bytes] = []
         self._cause: object = None
-        self.ends: dict[int, int] = {}  # For each partition, the offset after our last confirmed record.
+        self.ends: dict[Partition, int] = {}  # The offset after our last confirmed record.
 
-    def send(self, messages: Sequence[Message], key: bytes | None = None) -> None:
-        for record in _records(messages):
-            self.send_record(record, key)
+    def send(self, messages: Sequence[Any], key: bytes | None = None, topic: str | None = None) -> None:
+        for record in as_records(messages):
+            self.send_record(record, key, topic)
         self._raise_failures()
 
-    def send_record(self, record: bytes, key: bytes | None = None) -> None:
+    def send_record(
+        self, record: bytes, key: bytes | None = None, topic: str | None = None, partition: int | None = None
+    ) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._unconfirmed < UNCONFIRMED_RECORDS)
             self._unconfirmed += 1
         try:
             if self._failed:  # Waiting for the broker once for each record would take too long.
                 raise Unavailable(str(self._cause))
-            future = self._open().send(self._settings.events_topic, record, key)
+            future = self._open().send(topic or self._settings.events_topic, record, key, partition=partition)
         except Exception as error:
             self._on_failure(record, error)
         except BaseException:
@@ -48,6 +52,13 @@ class Sender:
             raise
         else:
             future.add_callback(self._on_success).add_errback(self._on_failure, record)
+
+    def partitions(self) -> list[int]:
+        """Those of the events topic."""
+        from segue.broker import reaching_kafka
+
+        with reaching_kafka(self._settings):
+            return sorted(self._open().partitions_for(self._settings.events_topic))
 
     def flush(self) -> None:
         if self._producer is not None:
@@ -81,7 +92,9 @@ class Sender:
             return self._producer
 
     def _on_success(self, stored: Any) -> None:
-        self.ends[stored.partition] = max(stored.offset + 1, self.ends.get(stored.partition, 0))
+        partition = Partition(stored.topic, stored.partition)
+        with self._changed:
+            self.ends = self.ends | {partition: max(stored.offset + 1, self.ends.get(partition, 0))}
         self._settle()
 
     def _on_failure(self, record: bytes, error: Exception) -> None:
@@ -101,14 +114,12 @@ class Sender:
         if failed:
             decoded = map(msgspec.json.decode, failed)
             events = [event for value in decoded for event in (value if isinstance(value, list) else [value])]
-            where = self._settings.kafka
-            raise DeliveryFailed(
-                f"Kafka at {where} did not confirm {len(events)} event(s): {self._cause}", events
-            )
+            message = f"Kafka at {self._settings.kafka} did not confirm {len(events)} event(s): {self._cause}"
+            raise DeliveryFailed(message, events)
 
 
-def _records(messages: Sequence[Message]) -> Iterator[bytes]:
-    """Arrays that fit in a Kafka record."""
+def as_records(messages: Sequence[Any]) -> Iterator[bytes]:
+    """JSON that fits in Kafka records: arrays, or one message by itself."""
     if len(messages) == 1:
         yield msgspec.json.encode(messages[0])
         return
@@ -118,5 +129,5 @@ def _records(messages: Sequence[Message]) -> Iterator[bytes]:
         if len(record := msgspec.json.encode(some)) <= RECORD_BYTES:
             yield record
         else:
-            yield from _records(some[: len(some) // 2])
-            yield from _records(some[len(some) // 2 :])
+            yield from as_records(some[: len(some) // 2])
+            yield from as_records(some[len(some) // 2 :])

@@ -5,21 +5,47 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, ValidationError, field_validator
+from pydantic import (
+    AwareDatetime,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from segue.codes import BUILT_IN
 from segue.errors import InvalidSettings
-from segue.recipe import DEFAULT_LISTS, ListSpec, Name, Recipe
+from segue.recipe import DEFAULT_LISTS, ListSpec, Name, Recipe, Strict
 
 FILE_NAME = "segue.toml"
 STACK_DIRECTORY = Path("segue-data")
 # The settings that say where a deployment is, which a throwaway stack must not take over.
-DEPLOYMENT = {"kafka", "redis", "prefix", "topic", "kafka_api_version"}
+DEPLOYMENT = {"kafka", "redis", "prefix", "sources", "kafka_api_version"}
 RESERVED_LIST_NAMES = {"history", "state"}
 
+EventField = Literal[
+    "user", "track", "action", "time", "count", "rating", "played_ms", "duration_ms", "autoplay", "via"
+]
 Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,249}$")]
+
+
+class Source(Strict):
+    """How to read a topic whose JSON has a shape of its own."""
+
+    start: Literal["earliest", "latest"] | AwareDatetime = "earliest"
+    """Where to begin the first time: `earliest`, `latest`, or a time with its zone."""
+    fields: dict[EventField, str] = {}
+    """The dotted path of each event field that has another name or place."""
+    actions: dict[str, str] = {}
+    """The action for each of your event types. `playback` lets `played_ms` decide."""
+    ignore: list[str] = []
+    """Event types to pass over. `*` means every type that is not in `actions`."""
+    default_action: str | None = None
+    """The action of a record that has no type."""
 
 
 class Settings(Recipe):
@@ -31,8 +57,8 @@ class Settings(Recipe):
     """Redis's URL."""
     prefix: Name = "segue"
     """Starts every Redis key, and names the topics and the consumer group."""
-    topic: Topic | None = None
-    """The topic of events, if not `PREFIX.events`."""
+    sources: dict[Topic, Source] = {}
+    """Topics of your own to read as well, by name."""
     partitions: int = Field(8, ge=1)
     """Partitions of the events topic, if Segue creates it. No more processors than this get work."""
     kafka_api_version: Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)+$")] | None = None
@@ -83,9 +109,28 @@ class Settings(Recipe):
             raise ValueError(f"a list cannot be named {taken.pop()}")
         return merged(DEFAULT_LISTS, given)
 
+    @model_validator(mode="after")
+    def _sources_are_usable(self) -> Self:
+        known = {*BUILT_IN, *self.scores, "playback", None}
+        for topic, source in self.sources.items():
+            if topic in (self.events_topic, self.catalogue_topic, self.rejected_topic):
+                raise ValueError(f"sources: {topic} is one of Segue's own topics")
+            if unknown := {*source.actions.values(), source.default_action} - known:
+                raise ValueError(f"sources.{topic}: there is no action {unknown.pop()}")
+        return self
+
     @property
     def events_topic(self) -> str:
-        return self.topic or f"{self.prefix}.events"
+        return f"{self.prefix}.events"
+
+    @property
+    def catalogue_topic(self) -> str:
+        return f"{self.prefix}.catalogue"
+
+    @property
+    def topics(self) -> list[str]:
+        """Every topic that the stream reads."""
+        return [self.events_topic, self.catalogue_topic, *self.sources]
 
     @property
     def rejected_topic(self) -> str:
@@ -104,7 +149,7 @@ class Settings(Recipe):
 
     def as_variables(self) -> dict[str, str]:
         """The values that were set, as the environment that gives a child process the same settings."""
-        given = self.model_dump(exclude_unset=True, exclude_none=True)
+        given = self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         return {f"SEGUE_{k.upper()}": v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
 
 
@@ -159,7 +204,7 @@ def _explain(error: Any) -> str:
     name = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
         return f"There is no setting named {name}; docs/settings.md lists them."
-    return f"Setting {name}: {error['msg'].removeprefix('Value error, ')}."
+    return f"Setting {name + ': ' if name else ''}{error['msg'].removeprefix('Value error, ')}."
 
 
 def write_settings(path: Path, values: Mapping[str, Any]) -> None:

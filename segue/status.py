@@ -11,11 +11,9 @@ from segue.store.progress import Partition
 
 def lag(store: Store, topics: Topics) -> int:
     """Records in Kafka that the stream has yet to apply."""
-    topic = store.settings.events_topic
-    held, stored = topics.offsets(topic), store.progress.read().offsets
-    return sum(
-        max(0, end - max(first, stored.get(Partition(topic, n), 0))) for n, (first, end) in held.items()
-    )
+    held = {Partition(t, n): bounds for t in store.settings.topics for n, bounds in topics.offsets(t).items()}
+    stored = store.progress.read().offsets
+    return sum(max(0, end - max(first, stored.get(p, 0))) for p, (first, end) in held.items())
 
 
 def read_status(store: Store, topics: Topics) -> dict[str, Any]:

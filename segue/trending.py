@@ -3,16 +3,17 @@
 They are counted from the histories, so a replay changes nothing, and a bot is one listener.
 """
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
-from itertools import islice
 
 import msgspec
 import numpy as np
 
+from segue.catalogue import Catalogue, TagRule
 from segue.codes import track_code
 from segue.events import DAY, timestamp
 from segue.history import RECORD, Histories
+from segue.maths.variety import pick
+from segue.recipe import ListSpec
 from segue.scoring import Tastes, score
 from segue.store import Store
 from segue.tracklist import TrackList
@@ -23,15 +24,38 @@ EVENTS_EACH = 200  # and only their last events.
 POOL = 3000  # Far more than a list, so that one filtered for a user is still full.
 OLD_VOTE = 0.02  # What an old or undated listen still counts for.
 
+_NO_FACTORS = np.empty((0, 0), np.float32)
+
 
 class Trending(msgspec.Struct):
     tracks: list[str] = []
     scores: list[float] = []
 
-    def without(self, codes: Iterable[int], size: int) -> tuple[list[str], list[float]]:
-        met = set(codes)
-        kept = list(islice((i for i, track in enumerate(self.tracks) if track_code(track) not in met), size))
-        return [self.tracks[i] for i in kept], [self.scores[i] for i in kept]
+
+class TrendingShelf:
+    """The trending tracks, with what the catalogue says of them."""
+
+    def __init__(self, trending: Trending, catalogue: Catalogue) -> None:
+        self._trending, self._shelf = trending, catalogue.shelf_of(trending.tracks)
+        codes = np.array(list(map(track_code, trending.tracks)), np.uint64)
+        self._places = codes.argsort()
+        self._vocabulary = Vocabulary(codes[self._places])
+
+    def pick(
+        self, spec: ListSpec, met: np.ndarray, own_rule: TagRule | None = None
+    ) -> tuple[list[str], list[float]]:
+        """The tracks and votes that a list's rules leave for a user who has met those codes."""
+        allowed, rows = self._shelf.allowed_by(spec, own_rule), self._vocabulary.rows(met)
+        open_ = np.ones(len(self._places), bool) if allowed is None else allowed.copy()
+        open_[self._places[rows[rows >= 0]]] = False
+        places = np.flatnonzero(open_).astype(np.int32)
+        if self._shelf.has_artists:
+            found = np.array([0, len(places)]), places, np.zeros(len(places), np.float32)
+            places = places[
+                pick(*found, spec.size, self._shelf.artists, spec.per_artist, _NO_FACTORS, 0.0)[1]
+            ]
+        kept = places[: spec.size].tolist()
+        return [self._trending.tracks[i] for i in kept], [self._trending.scores[i] for i in kept]
 
 
 def count_votes(tastes: Tastes, half_life_days: float) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +69,7 @@ def count_votes(tastes: Tastes, half_life_days: float) -> tuple[np.ndarray, np.n
     return vocabulary.codes[order], votes[order]
 
 
-def refresh_trending(store: Store) -> Trending:
+def refresh_trending(store: Store, catalogue: Catalogue) -> Trending:
     settings = store.settings
     tails = store.users.read_tails(store.users.most_recent(LISTENERS), EVENTS_EACH * RECORD.itemsize)
     codes, votes = count_votes(score(Histories.unpack(tails), settings), settings.trending_half_life_days)
@@ -53,12 +77,22 @@ def refresh_trending(store: Store) -> Trending:
     named = [(name, vote) for name, vote in zip(names, votes[:POOL].round(3).tolist(), strict=True) if name]
     trending = Trending([name for name, _ in named], [vote for _, vote in named])
 
-    size = max((spec.size for spec in settings.enabled_lists.values()), default=50)
-    now = timestamp(datetime.now(UTC))
-    public = TrackList(*trending.without((), size), "trending", store.models.edition().model, 0, now)
+    # It stands in for every list of a user who has none, so it leaves out what any of them would.
+    edition = store.models.edition()
+    specs = [spec for spec in (edition.list_specs() or settings.lists).values() if spec.enabled] or [
+        ListSpec()
+    ]
+    spec = ListSpec(
+        size=max(spec.size for spec in specs),
+        per_artist=specs[0].per_artist,
+        allowed_tags=specs[0].allowed_tags,
+        excluded_tags=tuple(tag for spec in specs for tag in spec.excluded_tags),
+    )
+    picked = TrendingShelf(trending, catalogue).pick(spec, np.empty(0, np.uint64))
+    public = TrackList(*picked, "trending", edition.model, 0, timestamp(datetime.now(UTC)))
     store.tracks.save_trending(msgspec.json.encode(public), msgspec.json.encode(trending))
     return trending
 
 
-def load_trending(store: Store) -> Trending:
-    return msgspec.json.decode(store.tracks.trending_pool() or b"{}", type=Trending)
+def load_trending(stored: bytes | None) -> Trending:
+    return msgspec.json.decode(stored or b"{}", type=Trending)

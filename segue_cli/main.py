@@ -5,7 +5,7 @@ import sys
 import typer
 
 from segue.errors import SegueError
-from segue_cli import importing, look, services, stack
+from segue_cli import evaluate, importing, look, services, stack, tune
 from segue_cli.demo import command as demo
 from segue_cli.terminal import plain, say, start_logging
 
@@ -24,6 +24,8 @@ _COMMANDS = {
     "import": importing.import_files,
     "recommend": look.recommend,
     "status": look.status,
+    "evaluate": evaluate.evaluate,
+    "tune": tune.tune,
     "stream": services.stream,
     "refit": services.refit,
     "health": services.health,

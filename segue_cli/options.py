@@ -58,6 +58,7 @@ def _assignment(text: str) -> dict[str, Any]:
     name, equals, given = text.partition("=")
     if not equals:
         raise InvalidSettings(f"--set takes NAME=VALUE, not {text!r}.")
+    value: Any
     try:
         value = tomllib.loads(f"value = {given}")["value"] if given.strip()[:1] in ("[", "{") else given
     except tomllib.TOMLDecodeError:

@@ -8,7 +8,7 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Mapping, Set
-from typing import Any, Protocol
+from typing import Any
 
 import faust
 from aiokafka import ConsumerRecord, TopicPartition
@@ -18,6 +18,7 @@ from faust.transport.drivers import aiokafka as driver
 
 from segue.store.progress import Partition, Span
 from streams.fetch import Fetch
+from streams.positions import Positions
 
 logger = logging.getLogger(__name__)
 
@@ -25,13 +26,6 @@ logger = logging.getLogger(__name__)
 # buffer from filling, at which Faust would sleep for a second.
 WAITING_FETCHES = 24
 _POLL_SECONDS = 0.25
-
-
-class Positions(Protocol):
-    rewind: bool  # Set to have every partition read again from `resume`.
-
-    def resume(self, bounds: Mapping[Partition, Span]) -> dict[Partition, int] | None:
-        """Where to read, given the offsets that Kafka holds. None means "ask again soon"."""
 
 
 def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int) -> None:
@@ -103,7 +97,8 @@ class _FetchThread(driver.AIOKafkaConsumerThread):
         if not spans:
             return {}
         records = [record for batch in found.values() for record in batch]
-        fetch = Fetch(records, spans, sum(record.serialized_value_size for record in records))
+        size = sum(record.serialized_value_size for record in records)
+        fetch = Fetch(records, spans, size, self.positions.identities)
         carrier = TopicPartition(*next(iter(spans)))
         return {carrier: [ConsumerRecord(*carrier, next(self._serial), 0, 0, None, fetch, None, 0, 0, ())]}
 
@@ -114,14 +109,7 @@ class _FetchThread(driver.AIOKafkaConsumerThread):
         self._assignment, self.positions.rewind = None, False
         if (assignment := _assignment(consumer)) is None:
             return False
-        partitions = list(assignment.tps)
-        try:
-            first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
-        except KafkaError as error:
-            logger.warning("Cannot read Kafka's offsets: %r. Trying again.", error)
-            return False
-        bounds = {Partition(*partition): Span(first[partition], end[partition]) for partition in partitions}
-        offsets = await asyncio.to_thread(self.positions.resume, bounds)
+        offsets = await asyncio.to_thread(self.positions.resume, [Partition(*tp) for tp in assignment.tps])
         if offsets is None or assignment is not _assignment(consumer):
             return False
         self._next = {TopicPartition(*partition): offset for partition, offset in offsets.items()}

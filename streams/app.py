@@ -51,8 +51,8 @@ def build_app(processor: Processor) -> faust.App:
         consumer_metadata_max_age_ms=5000,  # New partitions are noticed this soon.
     )
     # Faust would acknowledge an event whose agent raised. Segue's offsets live in Redis.
-    events = app.topic(settings.events_topic, value_serializer="raw", acks=False)
-    adapter.install(app, events, processor, settings.fetch_wait_ms)
+    events = app.topic(*settings.topics, value_serializer="raw", acks=False)
+    adapter.install(app, events, processor.positions, settings.fetch_wait_ms)
     chores = Chores(processor)
 
     @app.agent(events, name="listen")
@@ -97,6 +97,7 @@ def run(settings: Settings) -> None:
     processor.open()
     with Topics(settings) as topics:
         topics.ensure()
+        topics.require(settings.sources)
     with limit(1):
         asyncio.run(_serve(processor))
 
@@ -108,7 +109,7 @@ async def _serve(processor: Processor) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await asyncio.to_thread(processor.persist, processor.check_redis)
     await app.start()
-    logger.info("Reading %s.", processor.store.settings.events_topic)
+    logger.info("Reading %s.", ", ".join(processor.store.settings.topics))
     ended = [asyncio.create_task(stop.wait()), asyncio.create_task(app._crashed.wait())]
     await asyncio.wait(ended, return_when=asyncio.FIRST_COMPLETED)
     processor.stopping.set()

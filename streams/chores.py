@@ -13,7 +13,7 @@ class Chores:
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
         self._store = processor.store
-        self._trended_at = -1
+        self._trended_at = (-1, -1)
         self._trending_period = 0.5
 
     def run(self, reading: bool) -> dict[Partition, int]:
@@ -29,11 +29,13 @@ class Chores:
         return progress.offsets
 
     def _refresh_trending(self, events: int) -> None:
-        if events != self._trended_at and self._store.tracks.take_trending_turn(self._trending_period):
+        serving = self._processor.publisher.serving()
+        state = events, serving.edition.catalogue
+        if state != self._trended_at and self._store.tracks.take_trending_turn(self._trending_period):
             started = time.thread_time()
-            refresh_trending(self._store)
-            self._trending_period = min(10, max(0.5, (time.thread_time() - started) / _TRENDING_SHARE))
-            self._trended_at = events
+            refresh_trending(self._store, serving.catalogue)
+            self._trending_period = min(5, max(0.5, (time.thread_time() - started) / _TRENDING_SHARE))
+            self._trended_at = state
 
     def _ask_for_refit(self, events: int) -> None:
         growth, last = self._store.settings.refit_growth, self._store.models.refit_state()

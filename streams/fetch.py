@@ -1,5 +1,6 @@
 """What the stream takes from Kafka at a time."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,3 +12,16 @@ class Fetch:
     records: list[Any]  # Each has topic, partition, offset, timestamp and value.
     spans: dict[Partition, Span]  # The offsets read, which include those of transaction markers.
     size: int  # Bytes.
+    identities: Mapping[str, str]  # Of each topic: see `Topics.identity`.
+
+
+def joined_spans(fetches: Sequence[Fetch]) -> dict[Partition, Span]:
+    """The offsets that the fetches cover, or nothing if there is a gap between them."""
+    spans: dict[Partition, Span] = {}
+    for fetch in fetches:
+        for partition, span in fetch.spans.items():
+            before = spans.get(partition, span)
+            if span.start > before.stop or span.stop < before.start:
+                return {}
+            spans[partition] = Span(min(before.start, span.start), max(before.stop, span.stop))
+    return spans

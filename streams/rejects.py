@@ -3,13 +3,15 @@
 import base64
 import logging
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 from segue.broker import open_producer, reaching_kafka
-from segue.events import Reject
-from segue.settings import Settings
+from segue.events import timestamp
+from segue.records import Reject
+from segue.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +19,8 @@ KEPT_BYTES = 128 << 10  # Escaped as JSON this may grow sixfold, and must still 
 
 
 class Rejects:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, store: Store) -> None:
+        self._store, self._settings = store, store.settings
         self._producer: Any = None
 
     def send(self, rejects: Sequence[tuple[Any, Reject]]) -> None:
@@ -31,6 +33,8 @@ class Rejects:
             futures = [self._producer.send(topic, _envelope(*reject)) for reject in rejects]
             for future in futures:
                 future.get()
+        noted = {"time": timestamp(datetime.now(UTC))}
+        self._store.progress.note_rejects([_note(*reject) | noted for reject in rejects])
         logger.warning(
             "Sent %d invalid event(s) to %s. The first: %s", len(rejects), topic, rejects[0][1].reason
         )
@@ -46,6 +50,9 @@ def _envelope(record: Any, reject: Reject) -> bytes:
         content = {"text": kept.decode()}
     except UnicodeDecodeError:
         content = {"base64": base64.b64encode(kept).decode()}
+    return msgspec.json.encode(_note(record, reject) | content)
+
+
+def _note(record: Any, reject: Reject) -> dict[str, Any]:
     origin = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
-    about = {"position": reject.position, "size": len(reject.data)}
-    return msgspec.json.encode({"reason": reject.reason} | origin | about | content)
+    return {"reason": reject.reason, **origin, "position": reject.position, "size": len(reject.data)}

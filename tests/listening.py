@@ -54,11 +54,11 @@ def scores_of(events, **settings):
     }
 
 
-def fetch_of(values, start=0):
+def fetch_of(values, start=0, topic=PARTITION.topic):
     """What the stream would get for these JSON values, at offsets from `start`."""
     records = [
         SimpleNamespace(
-            topic=PARTITION.topic,
+            topic=topic,
             partition=0,
             offset=offset,
             timestamp=NOW * 1000,
@@ -66,4 +66,4 @@ def fetch_of(values, start=0):
         )
         for offset, v in enumerate(values, start)
     ]
-    return Fetch(records, {PARTITION: Span(start, start + len(records))}, 0)
+    return Fetch(records, {Partition(topic, 0): Span(start, start + len(records))}, 0, {topic: "id"})

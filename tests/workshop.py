@@ -14,7 +14,7 @@ class Workshop:
         self.settings = store.settings.changed(**settings)
         self.processor = Processor(self.settings)
         self.processor.check_redis()
-        self.processor.rewind = False
+        self.processor.positions.rewind = False
         self.offset = max(store.progress.read().offsets.values(), default=0)
 
     def apply(self, *events):

@@ -15,7 +15,7 @@ def republish(store: Store, publisher: Publisher, lease: Lease, report: Report) 
     generation = serving.edition.generation
     if serving.edition.republished == generation:
         return
-    refresh_trending(store)
+    refresh_trending(store, serving.catalogue)
     with limit(1):
         for snapshot in snapshots(store, lambda done, total: report("Publishing lists", done, total)):
             histories = publisher.publish(snapshot, serving)

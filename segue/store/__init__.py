@@ -6,6 +6,7 @@ from segue.connection import address, connect, reaching_redis
 from segue.errors import SegueError
 from segue.keys import Keys
 from segue.settings import Settings
+from segue.store.catalogue import CatalogueStore
 from segue.store.models import ModelStore
 from segue.store.progress import ProgressStore
 from segue.store.tracks import TrackStore
@@ -21,6 +22,7 @@ class Store:
         self.keys = Keys(settings.prefix)
         self.users = UserStore(self.redis, self.keys)
         self.tracks = TrackStore(self.redis, self.keys)
+        self.catalogue = CatalogueStore(self.redis, self.keys)
         self.models = ModelStore(self.redis, self.keys)
         self.progress = ProgressStore(self.redis, self.keys)
 

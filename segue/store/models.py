@@ -50,6 +50,7 @@ class Edition(NamedTuple):
     model: int  # 0 before the first.
     digest: str
     upcoming: int  # A model that processors should load now, as it is about to be served.
+    catalogue: int  # The serial of its latest change.
     lists: bytes
 
     def list_specs(self) -> dict[str, ListSpec]:
@@ -79,11 +80,13 @@ class ModelStore:
         self._declare = redis.register_script(_DECLARE)
 
     def edition(self) -> Edition:
-        generation, republished, model, digest, upcoming, lists = self._redis.hmget(
+        generation, republished, model, digest, upcoming, catalogue, lists = self._redis.hmget(
             self._keys.edition, Edition._fields
         )
         numbers = (int(generation or 0), int(republished or 0), int(model or 0))
-        return Edition(*numbers, (digest or b"").decode(), int(upcoming or 0), lists or b"")
+        return Edition(
+            *numbers, (digest or b"").decode(), int(upcoming or 0), int(catalogue or 0), lists or b""
+        )
 
     def declare_lists(self, lists: Mapping[str, ListSpec]) -> None:
         """Make these the lists that every process publishes. Any others stay on record, as dropped."""

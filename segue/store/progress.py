@@ -1,14 +1,18 @@
 """How far the stream has come, who is running, and what an operator must be told."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
+from segue.errors import Unavailable
 from segue.keys import Keys
 
 ALIVE_SECONDS = 6
+STALL_SECONDS = 60
+KEPT_REJECTS = 100
+MAX_VIAS, OTHER_VIAS = 200, "(others)"
 ALERT_SECONDS = 7 * 86_400
 
 
@@ -57,15 +61,37 @@ return 1
 """
 
 
+# ARGV: a topic's field, and its identity. Forgets the offsets of another topic of the same name.
+_ADOPT = """
+local known = redis.call('HGET', KEYS[1], ARGV[1])
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+if not known or known == ARGV[2] then return 0 end
+for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
+    if field ~= ARGV[1] and field:sub(1, #ARGV[1]) == ARGV[1] then redis.call('HDEL', KEYS[1], field) end
+end
+return 1
+"""
+
+# ARGV: the most fields, then for each count its field, the field to use once there are too many, and itself.
+_ADD_OUTCOMES = """
+for i = 2, #ARGV, 3 do
+    local room = redis.call('HLEN', KEYS[1]) < tonumber(ARGV[1])
+        or redis.call('HEXISTS', KEYS[1], ARGV[i]) == 1
+    redis.call('HINCRBY', KEYS[1], room and ARGV[i] or ARGV[i + 1], ARGV[i + 2])
+end
+"""
+
+
 class ProgressStore:
     def __init__(self, redis: Any, keys: Keys) -> None:
         self._redis, self._keys = redis, keys
         self._advance = redis.register_script(_ADVANCE)
+        self._adopt = redis.register_script(_ADOPT)
+        self._add_outcomes = redis.register_script(_ADD_OUTCOMES)
 
     def read(self) -> Progress:
-        fields = {
-            name.decode(): int(value) for name, value in self._redis.hgetall(self._keys.progress).items()
-        }
+        stored = self._redis.hgetall(self._keys.progress)
+        fields = {name.decode(): int(value) for name, value in stored.items() if not name.endswith(b":")}
         events, rejected = fields.pop("events", 0), fields.pop("rejected", 0)
         offsets = {}
         for name, offset in fields.items():
@@ -78,8 +104,50 @@ class ProgressStore:
         values = [value for partition, span in spans.items() for value in (_field(partition), *span)]
         return bool(self._advance([self._keys.progress], [events, rejected, *values]))
 
+    def wait_until_applied(
+        self, ends: Mapping[Partition, int], on_wait: Callable[[], None] = lambda: None
+    ) -> None:
+        seen, moved = None, time.monotonic()
+        while True:
+            on_wait()
+            stored = self.read().offsets
+            if all(stored.get(partition, 0) >= end for partition, end in ends.items()):
+                return
+            if stored != seen:
+                seen, moved = stored, time.monotonic()
+            elif time.monotonic() - moved > STALL_SECONDS:
+                raise Unavailable(
+                    f"No stream processor has applied anything for {STALL_SECONDS} seconds. What was sent "
+                    "waits in Kafka. Start `segue stream`, and repeat this: nothing will count twice."
+                )
+            time.sleep(0.01)
+
     def move(self, partition: Partition, offset: int) -> None:
         self._redis.hset(self._keys.progress, _field(partition), offset)
+
+    def adopt(self, topic: str, identity: str) -> bool:
+        """Record which topic of that name the offsets belong to. True if they belonged to another."""
+        return bool(self._adopt([self._keys.progress], [f"{topic}:", identity]))
+
+    def add_outcomes(self, counts: Mapping[tuple[str, str], int]) -> None:
+        values = [v for (via, end), n in counts.items() for v in (f"{end}:{via}", f"{end}:{OTHER_VIAS}", n)]
+        self._add_outcomes([self._keys.outcomes], [3 * MAX_VIAS, *values])
+
+    def outcomes(self) -> dict[str, dict[str, int]]:
+        """For each `via`, how many playbacks were finished, skipped, or other."""
+        counts: dict[str, dict[str, int]] = {}
+        for field, count in sorted(self._redis.hgetall(self._keys.outcomes).items()):
+            outcome, _, via = field.decode().partition(":")
+            counts.setdefault(via, {"finished": 0, "skipped": 0, "other": 0})[outcome] = int(count)
+        return counts
+
+    def note_rejects(self, notes: Sequence[Mapping[str, Any]]) -> None:
+        self._redis.lpush(self._keys.rejects, *map(msgspec.json.encode, notes[-KEPT_REJECTS:]))
+        self._redis.ltrim(self._keys.rejects, 0, KEPT_REJECTS - 1)
+
+    def recent_rejects(self) -> list[dict[str, Any]]:
+        """Reasons and origins, newest first. The records themselves are in Kafka only."""
+        return [msgspec.json.decode(note) for note in self._redis.lrange(self._keys.rejects, 0, -1)]
 
     def beat(self, name: str, heartbeat: Heartbeat) -> None:
         self._redis.hset(self._keys.processes, name, msgspec.json.encode(heartbeat))

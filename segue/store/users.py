@@ -2,25 +2,41 @@
 
 A user's `state` hash has `revision`, raised by each append, and `listed` and `generation`, which say
 what the stored lists were made from. Lists are written only if neither number would fall. A refused
-writer has nothing to redo, provided that a processor reads the edition after it appends, and the
-republisher reads it before the histories: whoever holds the higher number then also holds the newer
-of the other, or the republisher is still to come.
+writer has nothing to redo, provided that a processor reads the edition after it appends and enrols, and
+the republisher reads it before the users: whoever holds the higher number then also holds the newer of
+the other, or the republisher is still to come.
+
+The state also has the user's own `rules`, and `forgotten`, the time of their last erasure. A writer says
+which erasure it has allowed for, and is refused if there is another.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
+from segue.directives import Forget
 from segue.keys import Keys
 
 _USERS_A_CALL = 256
 
+# ARGV, for each user: the erasure allowed for, the records, and new rules with their time, or '' and 0.
 _APPEND = """
 local out = {}
-for i = 1, #ARGV do
-    local history, state = KEYS[2 * i - 1], KEYS[2 * i]
-    redis.call('APPEND', history, ARGV[i])
-    out[2 * i - 1] = redis.call('HINCRBY', state, 'revision', 1)
-    out[2 * i] = redis.call('GET', history)
+for i = 1, #KEYS / 2 do
+    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 3
+    local held = redis.call('HMGET', state, 'forgotten', 'rules', 'ruled')
+    if (held[1] or '0') ~= ARGV[arg] then
+        out[3 * i - 2], out[3 * i - 1], out[3 * i] = 0, '', ''
+    else
+        if ARGV[arg + 2] ~= '' and tonumber(ARGV[arg + 3]) >= (tonumber(held[3]) or 0) then
+            held[2] = ARGV[arg + 2]
+            redis.call('HSET', state, 'rules', held[2], 'ruled', ARGV[arg + 3])
+        end
+        redis.call('APPEND', history, ARGV[arg + 1])
+        out[3 * i - 2] = redis.call('HINCRBY', state, 'revision', 1)
+        out[3 * i - 1], out[3 * i] = redis.call('GET', history), held[2] or ''
+    end
 end
 return out
 """
@@ -28,10 +44,11 @@ return out
 _READ = """
 local out = {}
 for i = 1, #KEYS / 2 do
-    local state = redis.call('HMGET', KEYS[2 * i], 'revision', 'compacted')
-    out[3 * i - 2] = tonumber(state[1]) or 0
-    out[3 * i - 1] = redis.call('GET', KEYS[2 * i - 1]) or ''
-    out[3 * i] = state[1] == state[2] and 1 or 0
+    local held = redis.call('HMGET', KEYS[2 * i], 'revision', 'compacted', 'rules')
+    out[4 * i - 3] = tonumber(held[1]) or 0
+    out[4 * i - 2] = redis.call('GET', KEYS[2 * i - 1]) or ''
+    out[4 * i - 1] = held[3] or ''
+    out[4 * i] = held[1] == held[2] and 1 or 0
 end
 return out
 """
@@ -42,7 +59,7 @@ local generation, width = tonumber(ARGV[1]), tonumber(ARGV[2]) + 1
 for first = 1, #KEYS, width do
     local revision = ARGV[first + 2]
     local stored = redis.call('HMGET', KEYS[first], 'listed', 'generation')
-    if tonumber(revision) >= (tonumber(stored[1]) or 0) and generation >= (tonumber(stored[2]) or 0) then
+    if tonumber(revision) >= (tonumber(stored[1]) or 1) and generation >= (tonumber(stored[2]) or 0) then
         redis.call('HSET', KEYS[first], 'listed', revision, 'generation', ARGV[1])
         for i = first + 1, first + width - 1 do
             local list = ARGV[i + 2]
@@ -61,13 +78,26 @@ for i = 1, #KEYS, 2 do
 end
 """
 
+# KEYS: the state, the history and the lists. `listed` passes the revision, so that nothing read before
+# now, nor the empty history, can be published or compacted. Returns whether the user has come back.
+_FORGET = """
+if tonumber(ARGV[1]) > (tonumber(redis.call('HGET', KEYS[1], 'forgotten')) or 0) then
+    local revision = redis.call('HINCRBY', KEYS[1], 'revision', 1)
+    redis.call('DEL', unpack(KEYS))
+    redis.call('HSET', KEYS[1], 'forgotten', ARGV[1], 'erasure', ARGV[2],
+        'revision', revision, 'compacted', revision, 'listed', revision + 1)
+end
+return {redis.call('EXISTS', KEYS[2])}
+"""
+
 
 class Snapshot(NamedTuple):
-    """Some users' packed histories, each as it stood at its revision."""
+    """Some users' packed histories and own rules (JSON, or empty), each as it stood at its revision."""
 
     users: Sequence[str]
     revisions: Sequence[int]
     histories: Sequence[bytes]
+    rules: Sequence[bytes] = ()
     compact: Sequence[int] = ()
 
 
@@ -78,6 +108,7 @@ class UserStore:
         self._read = redis.register_script(_READ)
         self._publish = redis.register_script(_PUBLISH)
         self._compact = redis.register_script(_COMPACT)
+        self._forget = redis.register_script(_FORGET)
 
     def count(self) -> int:
         return self._redis.zcard(self._keys.users)
@@ -86,7 +117,7 @@ class UserStore:
         """Every user who exists throughout the scan, in groups. Some may come twice."""
         cursor = None
         while cursor != 0:
-            cursor, found = self._redis.zscan(self._keys.users, cursor or 0, count=_USERS_A_CALL)
+            cursor, found = self._redis.zscan(self._keys.users, cursor or 0, count=4 * _USERS_A_CALL)
             if found:
                 yield [user.decode() for user, _ in found]
 
@@ -97,14 +128,23 @@ class UserStore:
         """Record that these users exist, with the time of an event of theirs."""
         self._redis.zadd(self._keys.users, latest, gt=True)
 
-    def append(self, additions: Mapping[str, bytes | bytearray]) -> Snapshot:
+    def append(
+        self,
+        additions: Mapping[str, bytes | bytearray],
+        rules: Mapping[str, tuple[bytes, int]],
+        erasures: Mapping[str, Forget],
+    ) -> Snapshot:
+        """A user whose last erasure is not the one in `erasures` is left alone, and gets revision 0."""
         users = list(additions)
-        out = self._run(self._append, users, ("history", "state"), [list(additions.values())])
-        return Snapshot(users, out[0::2], out[1::2])
+        allowed_for = [erasures[user].time if user in erasures else b"0" for user in users]
+        new_rules = zip(*(rules.get(user, (b"", b"0")) for user in users), strict=True)
+        columns: list[Any] = [allowed_for, list(additions.values()), *new_rules]
+        out = self._run(self._append, users, ("history", "state"), columns)
+        return Snapshot(users, out[0::3], out[1::3], out[2::3])
 
     def read(self, users: Sequence[str]) -> Snapshot:
         out = self._run(self._read, users, ("history", "state"), [])
-        return Snapshot(users, out[0::3], out[1::3], out[2::3])
+        return Snapshot(users, out[0::4], out[1::4], out[2::4], out[3::4])
 
     def read_tails(self, users: Sequence[str], length: int) -> list[bytes]:
         """The last `length` bytes of each history."""
@@ -121,6 +161,30 @@ class UserStore:
     def compact(self, tidied: Snapshot) -> None:
         """Replace each history that is still at its revision. This frees APPEND's spare room too."""
         self._run(self._compact, tidied.users, ("history", "state"), [tidied.revisions, tidied.histories])
+
+    def forget(self, erasure: Forget, lists: Iterable[str]) -> None:
+        """Erase a user, unless this erasure or a later one has been applied."""
+        user = erasure.forget
+        self._redis.sadd(self._keys.forgotten, user)
+        if (last := self.erasures([user]).get(user)) and last.time >= erasure.time:
+            return
+        # Out of the set first, so that an append by a user who has come back cannot be undone by it.
+        self._redis.zrem(self._keys.users, user)
+        parts = ("state", "history", *lists)
+        [back] = self._run(self._forget, [user], parts, [[erasure.time], [msgspec.json.encode(erasure)]])
+        if back:
+            self.enrol({user: erasure.time})
+
+    def forgotten(self) -> list[str]:
+        return sorted({user.decode() for user in self._redis.sscan_iter(self._keys.forgotten, count=5000)})
+
+    def erasures(self, users: Sequence[str]) -> dict[str, Forget]:
+        """The last erasure of each of these users who has had one."""
+        pipeline = self._redis.pipeline(transaction=False)
+        for user in users:
+            pipeline.hget(self._keys.user(user, "state"), "erasure")
+        found = zip(users, pipeline.execute(), strict=True)
+        return {user: msgspec.json.decode(stored, type=Forget) for user, stored in found if stored}
 
     def _run(
         self,

@@ -15,38 +15,12 @@ GENRES = ("jazz", "metal", "folk", "techno", "hip-hop", "classical", "reggae", "
 ARTISTS_A_GENRE, TRACKS_AN_ARTIST = 18, 8
 LISTENERS, PAST_EVENTS_EACH, PAST_DAYS = 1000, 40, 30
 
-_ADJECTIVES = [
-    "Amber",
-    "Broken",
-    "Copper",
-    "Distant",
-    "Electric",
-    "Faded",
-    "Golden",
-    "Hollow",
-    "Iron",
-    "Low",
-    "Paper",
-    "Quiet",
-    "Salt",
-    "Velvet",
-]
-_BANDS = "Anchors Bells Comets Engines Foxes Harbours Kites Lanterns Moths Owls Pilots Rivers Wires".split()  # noqa: SIM905
-_SUBJECTS = [
-    "Avenue",
-    "Daylight",
-    "Echo",
-    "Fever",
-    "Garden",
-    "Highway",
-    "Island",
-    "Letter",
-    "Mirror",
-    "Morning",
-    "Signal",
-    "Tide",
-    "Winter",
-]
+_WORDS = """
+Amber Broken Copper Distant Electric Faded Golden Hollow Iron Low Paper Quiet Salt Velvet
+Anchors Bells Comets Engines Foxes Harbours Kites Lanterns Moths Owls Pilots Rivers Wires
+Avenue Daylight Echo Fever Garden Highway Island Letter Mirror Morning Signal Tide Winter
+"""
+_ADJECTIVES, _BANDS, _SUBJECTS = map(str.split, _WORDS.strip().splitlines())
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def test_compaction_drops_copies_unless_the_history_has_changed(shop):
 def test_offsets_never_pass_over_a_gap(shop):
     stored = shop.offset
     shop.processor.step([fetch_of([event("u", "t")], stored + 1)])
-    assert shop.processor.rewind
+    assert shop.processor.positions.rewind
     shop.processor.step([fetch_of([event("u", "t")], stored), fetch_of([event("u", "t")], stored + 2)])
     shop.processor.step([fetch_of([event("u", "t")], 0)])
     assert shop.store.progress.read().offsets == {PARTITION: stored}
@@ -85,7 +85,7 @@ def test_offsets_stay_if_redis_restarted_during_the_batch(shop, redis_server, mo
     monkeypatch.setattr(shop.processor.rejects, "send", restart)
     stored = shop.offset
     shop.apply(event("u", "t"))
-    assert shop.processor.rewind
+    assert shop.processor.positions.rewind
     assert shop.store.progress.read().offsets == {PARTITION: stored}
 
 

@@ -5,8 +5,9 @@ import pytest
 from listening import DAY, NOW, event, histories_of, two_groups
 from workshop import Workshop
 
+from segue.catalogue import Catalogue
 from segue.codes import track_code
-from segue.maths.weights import extra_confidence, penalties
+from segue.maths.weights import extra_confidence
 from segue.scoring import score
 from segue.trending import refresh_trending
 
@@ -39,7 +40,7 @@ def test_up_next_turns_with_the_session_while_for_you_stays(fitted):
 
 
 def test_events_one_at_a_time_in_any_order_give_the_list_of_one_dense_solve(store):
-    shop = Workshop(store, lists={"for-you": {"size": 5}})
+    shop = Workshop(store, lists={"for-you": {"size": 5}}, taste_recency=0, taste_blend=0)
     shop.apply(*two_groups())
     shop.refit()
     chance = np.random.default_rng(0)
@@ -58,9 +59,9 @@ def test_events_one_at_a_time_in_any_order_give_the_list_of_one_dense_solve(stor
     confidence, preference = np.ones(len(factors)), np.zeros(len(factors))
     confidence[rows] += extra_confidence(tastes.scores, recipe.alpha, recipe.confidence)
     preference[rows] = tastes.scores > 0
-    [penalty] = penalties([len(rows)], len(factors), recipe.regularization, recipe.frequency_scaling)
-    system = factors.T @ (confidence[:, None] * factors) + penalty * np.eye(factors.shape[1])
+    system = factors.T @ (confidence[:, None] * factors) + recipe.regularization * np.eye(factors.shape[1])
     expected = factors @ np.linalg.solve(system, factors.T @ (confidence * preference))
+    expected /= np.linalg.norm(expected)
     expected[rows] = -np.inf
     found = shop.list("new")
     assert found["events"] == 50
@@ -106,7 +107,7 @@ def test_ids_come_back_as_sent(store):
 def test_before_the_first_model_users_get_trending_tracks_filtered_for_them(store):
     shop = Workshop(store)
     shop.apply(*(event(f"u{user}", f"t{track}") for user in range(4) for track in range(user + 1)))
-    refresh_trending(store)
+    refresh_trending(store, Catalogue())
     shop.apply(event("new", "t1", "block"))
     assert json.loads(store.redis.get("segue:trending"))["tracks"] == ["t0", "t1", "t2", "t3"]
     found = shop.list("new")
@@ -120,7 +121,7 @@ def test_trending_is_moved_by_neither_a_bot_nor_a_replay_and_prefers_the_recent(
     ]
     shop.apply(*listens)
     shop.apply(*[event("bot", "spam") for _ in range(500)], *listens[3:] * 20)
-    assert refresh_trending(store).tracks == ["today", "spam", "last year"]
+    assert refresh_trending(store, Catalogue()).tracks == ["today", "spam", "last year"]
 
 
 def test_a_user_of_unknown_tracks_gets_trending_until_the_next_refit(fitted):

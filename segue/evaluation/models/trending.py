@@ -4,13 +4,15 @@ from typing import Self
 
 import numpy as np
 
+from segue.catalogue import Catalogue
 from segue.codes import track_code
 from segue.evaluation.log import Log, spans, times_of
 from segue.evaluation.recommender import Batch, Lists, Recommender
 from segue.history import Histories
+from segue.recipe import ListSpec
 from segue.scoring import Tastes, score
 from segue.settings import Settings
-from segue.trending import EVENTS_EACH, LISTENERS, POOL, Trending, count_votes
+from segue.trending import EVENTS_EACH, LISTENERS, POOL, Trending, TrendingShelf, count_votes
 
 
 class TrendingTracks(Recommender):
@@ -24,7 +26,9 @@ class TrendingTracks(Recommender):
         ends, positions = spans(np.maximum(indptr[recent], stops - EVENTS_EACH), stops)
         tails = score(Histories(ends, records.take(positions)), self._settings)
         codes, votes = count_votes(tails, self._settings.trending_half_life_days)
-        self._trending = Trending(train.names_of(codes[:POOL]), votes[:POOL].tolist())
+        self._trending = TrendingShelf(
+            Trending(train.names_of(codes[:POOL]), votes[:POOL].tolist()), Catalogue()
+        )
         return self
 
     def recommend(self, batch: Batch, size: int) -> Lists:
@@ -39,5 +43,6 @@ class TrendingTracks(Recommender):
         )
 
     def _list(self, tastes: Tastes, user: int, size: int) -> np.ndarray:
-        met = tastes.tracks[tastes.indptr[user] : tastes.indptr[user + 1]].tolist()
-        return np.array([track_code(name) for name in self._trending.without(met, size)[0]], np.uint64)
+        met = tastes.tracks[tastes.indptr[user] : tastes.indptr[user + 1]]
+        spec = ListSpec.model_construct(size=size)
+        return np.array([track_code(name) for name in self._trending.pick(spec, met)[0]], np.uint64)

@@ -1,0 +1,62 @@
+"""Decides where reading resumes, and says so loudly when Kafka no longer has what comes next."""
+
+import logging
+from collections.abc import Collection
+
+from segue.broker import Topics
+from segue.errors import Unavailable
+from segue.store import Store
+from segue.store.progress import Partition
+
+logger = logging.getLogger(__name__)
+
+
+class Positions:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.rewind = False  # Set to have every partition read again from `resume`.
+        self.identities: dict[str, str] = {}
+
+    def resume(self, partitions: Collection[Partition]) -> dict[Partition, int] | None:
+        """The offset to read next in each partition. None means "ask again soon"."""
+        try:
+            with self._store.reaching(), Topics(self._store.settings) as topics:
+                identities = {topic: topics.identity(topic) for topic in {p.topic for p in partitions}}
+                for topic, identity in identities.items():
+                    if self._store.progress.adopt(topic, identity):
+                        self._alert(
+                            f"The topic {topic} was recreated. Events left unread in the old one are lost."
+                        )
+                held = {topic: topics.offsets(topic) for topic in identities}
+                stored = self._store.progress.read().offsets
+                offsets = {
+                    p: self._resume_at(p, stored.get(p), *held[p.topic][p.number], topics) for p in partitions
+                }
+        except (Unavailable, KeyError) as error:
+            logger.warning("Cannot tell where to resume: %s Trying again.", error)
+            return None
+        self.identities = identities
+        return offsets
+
+    def _resume_at(
+        self, partition: Partition, stored: int | None, first: int, end: int, topics: Topics
+    ) -> int:
+        if stored is not None and first <= stored <= end:
+            return stored
+        where, offset = f"{partition.topic} partition {partition.number}", first
+        if stored is None:
+            source = self._store.settings.sources.get(partition.topic)
+            if source and source.start != "earliest":
+                offset = end if source.start == "latest" else topics.offset_at(*partition, source.start)
+        elif stored < first:
+            self._alert(f"Events were lost: Kafka deleted offsets {stored} to {first - 1} of {where} unread.")
+        else:
+            self._alert(
+                f"Kafka has lost records: {where} ends at {end}, before our offset {stored}. Reading it anew."
+            )
+        self._store.progress.move(partition, offset)
+        return offset
+
+    def _alert(self, message: str) -> None:
+        logger.error("%s", message)
+        self._store.progress.alert(message)
