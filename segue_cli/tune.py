@@ -75,13 +75,12 @@ def tune(
         raise SegueError(
             f"--list takes an enabled list: {', '.join(settings.enabled_lists) or 'there is none'}."
         )
-    space = parse_space(vary, settings) if vary else usual_space(settings)
+    given = parse_space(vary or (), settings)
     log = shared.read_log(paths, options, settings, seed)
     how = how or (Split.RANDOM if continuation else usual_split(log))
     plan = Plan(how, share, k=k, continuation=continuation, questions=sample or None, seed=seed)
-    metric = metric or (
-        Metric.RMSE if getattr(settings, "model", "") == "explicit" and len(log.ratings) else Metric.NDCG
-    )
+    metric = metric or (Metric.RMSE if settings.model == "explicit" and len(log.ratings) else Metric.NDCG)
+    space = given or usual_space(settings, lists, how)
     questions = Questions(validation(log, plan), plan, settings)
     with progress() as report, limit(settings.threads):
         found = tuning.tune(questions, settings, space, lists, metric, method, trials, seconds, report)

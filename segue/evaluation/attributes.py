@@ -59,7 +59,7 @@ def read_attributes(path: Path) -> Attributes:
 
 
 def _typed(cells: pl.Series, lines: pl.Series, path: Path, plain_points: bool) -> pl.Series:
-    """The column as numbers, if every cell is a number or blank."""
+    """The column as numbers, if that is what it mostly holds."""
 
     def decimal_comma(row: int) -> bool:
         if (votes := comma_votes(cells)).n_unique() != 1:
@@ -69,8 +69,14 @@ def _typed(cells: pl.Series, lines: pl.Series, path: Path, plain_points: bool) -
             )
         return votes[0]
 
-    if (read_numbers(cells, plain_points, lambda _: False).is_null() & ~is_blank(cells)).any():
-        return cells
+    numbers = read_numbers(cells, plain_points, lambda _: False).is_not_null()
+    words = ~numbers & ~is_blank(cells)
+    if words.sum() >= numbers.sum() or cells.str.contains("|", literal=True).any():
+        return cells.set(is_blank(cells), None)
+    for row in words.arg_true().head(1):
+        raise InvalidFile(
+            f"{path}, line {lines[row]}: {cells[row]} is no number, as the rest of {cells.name} is."
+        )
     return read_numbers(cells, plain_points, decimal_comma).alias(cells.name)
 
 

@@ -7,13 +7,29 @@ from typing import Any
 import tomlkit
 
 from segue.errors import InvalidSettings
+from segue.evaluation.plan import Split
 from segue.settings import Settings, merged, write_settings
 
 Space = Mapping[str, Sequence[Any]]  # From a setting's name, with dots between tables, to its values.
 
 
-def usual_space(settings: Settings) -> Space:
-    return {"factors": [32, 64, 128], "alpha": [1.0, 4.0, 16.0], "regularization": [3.0, 20.0, 150.0]}
+def usual_space(settings: Settings, lists: Sequence[str], split: Split) -> Space:
+    """Recency and blend are varied only for lists that the split is a fair test of.
+
+    Replay rewards following the session, and would turn a list of long-term taste into another `up-next`.
+    """
+    space: dict[str, Sequence[Any]] = {"factors": [32, 64, 128]}
+    if settings.model == "explicit":
+        space["explicit_regularization"] = [3.0, 12.0, 48.0]
+        return space | ({"learning_rate": [0.005, 0.02, 0.08]} if settings.solver == "sgd" else {})
+    if settings.regularization is None:
+        space["regularization_scale"] = [0.25, 1.0, 4.0]
+    else:
+        space["regularization"] = [factor * settings.regularization for factor in (0.25, 1.0, 4.0)]
+    follows = "session" if split == Split.REPLAY else "taste"
+    if any(settings.lists[name].follows == follows for name in lists):
+        space |= {f"{follows}_recency": [0.0, 0.6, 1.5], f"{follows}_blend": [0.05, 0.3, 1.5]}
+    return space
 
 
 def parse_space(texts: Sequence[str], settings: Settings) -> Space:

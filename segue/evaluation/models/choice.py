@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from segue.settings import Settings
 ALL, CONTENT = "all", "content"
 
 # What each servable model changes in the settings.
-SERVABLE = {
+SERVABLE: dict[str, dict[str, Any]] = {
     "implicit": {"model": "implicit"},
     "explicit": {"model": "explicit"},
     "biased-svd": {"model": "explicit", "solver": "sgd", "biases": True},
@@ -70,7 +71,7 @@ def usual_names(log: Log, settings: Settings, attributes: Attributes | None = No
     """The lists as they are served, and the few quick models that say most about them on this log."""
     tastes = score(log.histories(), settings)
     worthwhile = {
-        "explicit": len(log.ratings) > 0 and getattr(settings, "model", "explicit") != "explicit",
+        "explicit": len(log.ratings) > 0 and settings.model != "explicit",
         "item-cosine": (np.diff(tastes.indptr) ** 2).sum() <= _MOST_PAIRS,
         CONTENT: attributes is not None,
         "popularity": True,

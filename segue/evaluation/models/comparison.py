@@ -72,7 +72,7 @@ class Comparison(Recommender):
         excluded, added = (matrix.indptr, matrix.indices), (boosts.indptr, boosts.indices, boosts.data)
         indptr, rows, _ = self._index.top(vectors, size, excluded, added)
         return self._trending.stand_in(
-            Lists(indptr, self.vocabulary.codes[rows]), vectors.any(axis=1), tastes, size
+            Lists(indptr, self.vocabulary.codes[rows]), np.count_nonzero(vectors, axis=1) > 0, tastes, size
         )
 
     def predict(self, batch: Batch, owners: np.ndarray, tracks: np.ndarray) -> np.ndarray | None:

@@ -51,7 +51,7 @@ class Served(Recommender):
 
     def predict(self, batch: Batch, owners: np.ndarray, tracks: np.ndarray) -> np.ndarray | None:
         recipe = self._model.recipe
-        if getattr(recipe, "model", "") != "explicit":
+        if recipe.model != "explicit":
             return None
         return (
             ranking.predict(self._model, score(batch.histories, recipe), owners, tracks)
