@@ -12,15 +12,14 @@ from typing import Any, Self
 import msgspec
 import redis.asyncio
 
-from segue.connection import OPTIONS, connect, reaching_redis
+from segue.connection import OPTIONS, reaching_redis
 from segue.directives import CatalogueReader, Entry, SetRules
 from segue.errors import InvalidEvent, SegueError
 from segue.events import EventReader, Message, checked_id
-from segue.keys import Keys
 from segue.records import RecordReader
 from segue.sender import Sender
 from segue.settings import Settings, load_settings
-from segue.store.progress import ProgressStore
+from segue.store import Store
 from segue.tracklist import TrackList
 
 __all__ = ["Client", "TrackList"]
@@ -38,9 +37,9 @@ class Client:
 
     def __init__(self, settings: Settings | None = None, /, **overrides: Any) -> None:
         self.settings = load_settings(overrides) if settings is None else settings.changed(**overrides)
-        self._keys = Keys(self.settings.prefix)
         self._reader = EventReader(self.settings.scores, self.settings.skip_share)
-        self._redis = connect(self.settings)
+        self._store = Store(self.settings)
+        self._redis, self._keys = self._store.redis, self._store.keys
         self._sender = Sender(self.settings)
         self._clock, self._last_stamp = threading.Lock(), 0
         weakref.finalize(self, self._sender.close_and_log)  # Also runs at exit.
@@ -80,6 +79,12 @@ class Client:
         send_erasure(self._sender, erasure_now(self.settings, checked_id(user, "user")))
         self.flush(applied=True)
 
+    def export(self, user: str | int) -> dict[str, Any]:
+        """Everything held about a user: `events`, `rules`, `lists`, and when they were last `forgotten`."""
+        from segue.export import user_data  # It loads Numba, which an app that only reads lists is spared.
+
+        return user_data(self._store, user)
+
     def flush(self, applied: bool = False) -> None:
         """Return once Kafka has everything sent so far, or raise DeliveryFailed.
 
@@ -88,7 +93,7 @@ class Client:
         self._sender.flush()
         if applied:
             with reaching_redis(self.settings):
-                ProgressStore(self._redis, self._keys).wait_until_applied(self._sender.ends)
+                self._store.progress.wait_until_applied(self._sender.ends)
 
     def recommend(self, user: str | int, name: str = "for-you") -> TrackList:
         """The user's list, or the trending tracks if they have none."""

@@ -106,6 +106,11 @@ def timestamp(moment: datetime) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def exact_timestamp(time: int) -> str:
+    """The spelling of a stored time that `checked_time` reads back to the microsecond."""
+    return (EPOCH + time * _MICROSECOND).isoformat().replace("+00:00", "Z") if time else UNDATED
+
+
 def checked_time(given: str | float | None, sent: int) -> int:
     if given == UNDATED:
         return 0

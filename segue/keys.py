@@ -10,6 +10,7 @@ class Keys:
         self.format = f"{prefix}:format"
         self.users = f"{prefix}:users"
         self.forgotten = f"{prefix}:forgotten"
+        self.actions = f"{prefix}:actions"
         self.tracks = f"{prefix}:tracks"
         self.trending = f"{prefix}:trending"
         self.trending_pool = f"{prefix}:trending:pool"

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 
+from segue.codes import BUILT_IN, action_code
 from segue.connection import address, connect, reaching_redis
 from segue.errors import SegueError
 from segue.keys import Keys
@@ -43,6 +44,12 @@ class Store:
             raise SegueError(
                 f"Redis at {where} holds format {found}, and this Segue reads {FORMAT}. Upgrade it."
             )
+        self.redis.hset(self.keys.actions, mapping={action_code(name): name for name in self.settings.scores})
+
+    def actions(self) -> dict[int, str]:
+        """The name behind each action code, also of an action that the settings no longer have."""
+        recorded = {int(code): name.decode() for code, name in self.redis.hgetall(self.keys.actions).items()}
+        return recorded | {action_code(name): name for name in (*BUILT_IN, *self.settings.scores)}
 
     def warnings(self) -> list[str]:
         info = self.redis.info()

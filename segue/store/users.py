@@ -153,6 +153,12 @@ class UserStore:
             pipeline.getrange(self._keys.user(user, "history"), -length, -1)
         return pipeline.execute()
 
+    def lists(self, users: Sequence[str], names: Sequence[str]) -> list[dict[str, bytes]]:
+        """Those of the named lists that each user has."""
+        keys = [self._keys.user(user, name) for user in users for name in names]
+        found = iter(self._redis.mget(keys) if keys else ())
+        return [{name: stored for name in names if (stored := next(found))} for _ in users]
+
     def publish(self, source: Snapshot, generation: int, lists: Mapping[str, Sequence[bytes]]) -> None:
         """Write each user's lists, unless fresher ones are stored. An empty value deletes the list."""
         columns = [source.revisions, *lists.values()]
