@@ -19,7 +19,7 @@ def _flag(name: str, kind: Any, spelling: str, metavar: str | None, explanation:
 
 
 def _column(role: str, explanation: str) -> inspect.Parameter:
-    return _flag(role, str, f"--{role}", "COLUMN", explanation)
+    return _flag(role, str, f"--{role.replace('_', '-')}", "COLUMN", explanation)
 
 
 _FLAGS = [
@@ -31,6 +31,9 @@ _FLAGS = [
     _column("rating", "The column of ratings."),
     _column("title", "The column of track titles."),
     _column("artist", "The column of artist names."),
+    _column("played_ms", "The column of milliseconds played, which tell a skip from a play."),
+    _column("duration_ms", "The column of track lengths in milliseconds."),
+    _column("autoplay", "The column that is true where the user did not choose the track."),
     _flag("user_id", str, "--user-id", "ID", "The user of every row, for an export that names none."),
     _flag("default_action", str, "--default-action", "ACTION", "The action of rows with none, if not play."),
     _flag(

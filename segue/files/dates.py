@@ -3,7 +3,7 @@
 import polars as pl
 
 QUESTION = "could have the day or the month first{}. Say which with --day-first or --month-first."
-OFFSET = r"[-+]\d\d?(?::?\d\d)?"
+OFFSET = r"[-+][01]?\d(?::?[0-5]\d)?"
 
 _MONTHS = [
     "january",
@@ -26,7 +26,7 @@ _CLOCK = (
     rf"\s*(?:(?<half>[ap])\.?m\.?)?\s*(?<utc>z|utc|gmt)?\s*(?<offset>{OFFSET})?(?:\s*utc|\s*\([^()]*\))?"
 )
 _PART = r"(\d+|[a-z]+)(?:st|nd|rd|th)?"
-_SPELLING = rf"^{_PART}[-/.,\s]+{_PART}[-/.,\s]+(\d+)\.?(?:{_CLOCK})?$"
+_SPELLING = rf"^{_PART}[-/.,\s]+{_PART}[-/.,\s]+(\d+)\.?(?:{_CLOCK})?$".replace(r"\d", "[0-9]")
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)[t_ ]?(\d\d)(\d\d)(\d\d)"
 _YEAR_LAST = rf"^([a-z]+\s+\d\d?)\s+(\d\d:\d\d:\d\d(?:\s+(?:utc|gmt|{OFFSET}))?)\s+(\d{{4}})$"
 _FIRST_YEAR = 1970

@@ -8,7 +8,7 @@ import polars as pl
 from segue.files.header import HEADER_LINES, SEPARATORS, find_header, split_line
 from segue.files.lines import BLOCK_BYTES, SAMPLE_BYTES, Block, blocks
 from segue.files.sources import Source
-from segue.files.table import FAULT, LINE, MAX_COLUMNS, NotEvents
+from segue.files.table import FAULT, LINE, MAX_COLUMNS, NotEvents, line_numbers
 
 _UNIT_SEPARATOR = "\x1f"
 _MAX_ROW_LINES = 200
@@ -17,10 +17,10 @@ _MAX_ROW_LINES = 200
 class DelimitedTable:
     """Polars splits a block whose every line is a row. Any other block is split line by line."""
 
-    def __init__(self, source: Source, head: bytes, known: Collection[str]) -> None:
+    def __init__(self, source: Source, head: bytes, given: Collection[str]) -> None:
         # Only the header matters here. The rows are checked when they are read.
         lines = [line.decode("utf-8-sig", "replace") for line in head.splitlines()[:HEADER_LINES]]
-        header = find_header(lines, known)
+        header = find_header(lines, given)
         if len(header.columns) > MAX_COLUMNS:
             raise NotEvents(source, f"it has over {MAX_COLUMNS:,} columns")
         self.source = source
@@ -28,6 +28,8 @@ class DelimitedTable:
         self.has_header = header.present
         self.separator = header.separator
         self.kind = f"a table with {SEPARATORS[header.separator]}" + " and no header" * (not header.present)
+        if header.present and header.above > 1:
+            self.kind += f" from line {header.above}"
         self.needed_cells = 0
         """A row with fewer cells than this is bad. Later cells may be left off."""
         self._above = header.above
@@ -43,9 +45,9 @@ class DelimitedTable:
             frame, unfinished = self._split_quickly(block, places), Block(b"", 0, 0)
             if frame is None:
                 frame, unfinished = self._split_slowly(block, places, last=False)
-            yield self._trimmed(frame, block, places)
+            yield self._without_headers(frame, places)
         if unfinished.lines:
-            yield self._trimmed(self._split_slowly(unfinished, places, last=True)[0], unfinished, places)
+            yield self._without_headers(self._split_slowly(unfinished, places, last=True)[0], places)
 
     def _rows_of(self, block: Block) -> Block:
         if (above := min(self._above + 1 - block.start, block.lines)) > 0:
@@ -66,27 +68,31 @@ class DelimitedTable:
             infer_schema=False,
             truncate_ragged_lines=True,
         )
-        last_needed = pl.col(names[max(self.needed_cells - 1, 0)])
-        doubtful = pl.col(names[width]).is_not_null() | last_needed.is_null()
-        cells = (pl.col(names[place]).alias(name) for name, place in places.items())
+        cell = _stripped if self._may_have_spaces(data) else pl.col
+        doubtful = cell(names[width]).is_not_null() | cell(names[max(self.needed_cells - 1, 0)]).is_null()
+        cells = (cell(names[place]).alias(name) for name, place in places.items())
         try:
             frame = scan.select(*cells, doubtful.alias(FAULT)).collect()
         except pl.exceptions.ComputeError:
             return None
         if len(frame) != block.lines:
             return None
-        rows = frame[FAULT].arg_true()
-        frame = frame.with_columns(pl.int_range(block.start, block.start + block.lines).alias(LINE)).drop(
-            FAULT
+        numbered = frame.drop(FAULT).with_columns(line_numbers(block.start, block.lines))
+        return self._looked_at(numbered, frame[FAULT], block) if frame[FAULT].any() else numbered
+
+    def _may_have_spaces(self, data: bytes) -> bool:
+        return (
+            b" " in data or b'"' in data or not data.isascii() or (self.separator != "\t" and b"\t" in data)
         )
-        if rows.is_empty():
-            return frame
-        lines = data.decode().split("\n")
-        split = [split_line(lines[row], self._separator) for row in rows]
+
+    def _looked_at(self, frame: pl.DataFrame, doubtful: pl.Series, block: Block) -> pl.DataFrame:
+        """Polars pads and cuts rows to one width, so only the line shows a row to be blank, short or long."""
+        lines = pl.Series(block.data.decode().split("\n")[:-1])
+        filled = lines.str.contains(rf'[^\s"{self._separator}]')
+        frame, lines, rows = frame.filter(filled), lines.filter(filled), doubtful.filter(filled).arg_true()
+        found = [self._fault(split_line(line, self._separator)) for line in lines.gather(rows)]
         faults = pl.Series(FAULT, dtype=pl.String).clear(len(frame))
-        faults.scatter(rows, pl.Series([self._fault(cells) for cells in split], dtype=pl.String))
-        blank = [block.start + row for row, cells in zip(rows, split, strict=True) if not any(cells)]
-        return frame.with_columns(faults).filter(~pl.col(LINE).is_in(blank))
+        return frame.with_columns(faults.scatter(rows, pl.Series(found, dtype=pl.String)))
 
     def _split_slowly(self, block: Block, places: dict[str, int], last: bool) -> tuple[pl.DataFrame, Block]:
         """Return the rows, and the lines of one whose quotes are still open at the end of the block."""
@@ -128,22 +134,16 @@ class DelimitedTable:
         advice = "; a cell with the separator in it needs quotes" if len(cells) > width else ""
         return f"it has {len(cells)} cell{'s' * (len(cells) != 1)}, not {width}{advice}"
 
-    def _trimmed(self, frame: pl.DataFrame, block: Block, places: dict[str, int]) -> pl.DataFrame:
-        """Drop spaces around cells, rows of nothing else, and the headers of files that were joined on."""
-        data = block.data
-        if b" " in data or b'"' in data or not data.isascii() or (self.separator != "\t" and b"\t" in data):
-            stripped = {name: pl.col(name).str.strip_chars() for name in places}
-            frame = frame.with_columns(
-                pl.when(cell != "").then(cell).alias(n) for n, cell in stripped.items()
-            )
-            if places and all(frame[name].has_nulls() for name in places):
-                filled = pl.any_horizontal(
-                    pl.col(name).is_not_null() for name in (*places, FAULT) if name in frame
-                )
-                frame = frame.filter(filled)
+    def _without_headers(self, frame: pl.DataFrame, places: dict[str, int]) -> pl.DataFrame:
+        """Files that were joined end to end repeat their header."""
         if self.has_header and len(places) > 1:
             name = max(places, key=places.__getitem__)
             if (frame[name] == name).any():
                 again = pl.all_horizontal(pl.col(n).str.strip_prefix("\ufeff").eq_missing(n) for n in places)
                 return frame.filter(~again)
         return frame
+
+
+def _stripped(name: str) -> pl.Expr:
+    cell = pl.col(name).str.strip_chars()
+    return pl.when(cell != "").then(cell)

@@ -7,12 +7,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from segue.files.names import key
+from segue.files.names import KNOWN, key
 
 SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", "::": "::", " ": "spaces"}
 HEADER_LINES = 100
 
 _COMMENT = ("#", "+ACM-")  # Libre.fm writes its # in UTF-7.
+_TIME = re.compile(r"\d\d:\d\d|\b\d{9,}\b")
 _NUMERIC = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")
 
 
@@ -25,8 +26,10 @@ class Header(NamedTuple):
     present: bool
 
 
-def find_header(lines: list[str], known: Collection[str]) -> Header:
-    """The header is the line with the most `known` names in it, or else the first line of the usual width."""
+def find_header(lines: list[str], given: Collection[str]) -> Header:
+    """The header is the line with the most usual or `given` names, or else the first of the usual width."""
+    known = KNOWN | {key(part) for name in given for part in name.split("+") if not part.isdecimal()} - {""}
+    numbered = any(name.isdecimal() for name in given)
     split = {separator: [split_line(line, separator) for line in lines] for separator in SEPARATORS}
     widths = {separator: _usual_width(rows, lines) for separator, rows in split.items()}
     best, most = None, 0
@@ -36,8 +39,11 @@ def find_header(lines: list[str], known: Collection[str]) -> Header:
             continue
         for number, cells in enumerate(rows):
             names = len({key(cell) for cell in cells if key(cell) in known})
-            if names > max(most, 1):
+            if names > max(most, 1) and not _TIME.search(lines[number]):
                 best, most = (separator, number), names
+            # Numbers suggest that there is no header, so a later row that resembles one is a row.
+            if numbered and _is_row(cells, lines[number], widths[separator][1]):
+                break
     if best:
         separator, number = best
         return Header(separator, _distinct(split[separator][number]), number + 1, True)
@@ -49,7 +55,8 @@ def find_header(lines: list[str], known: Collection[str]) -> Header:
         return Header(separator, ["1"], 0, False)
     (number, cells), *below = fitting
     numeric_below = any(_NUMERIC.fullmatch(cell) for _, row in below for cell in row)
-    if not any(map(_NUMERIC.fullmatch, cells)) and (numeric_below or any(key(c) in known for c in cells)):
+    named = not numbered and any(key(cell) in known for cell in cells)
+    if not any(map(_NUMERIC.fullmatch, cells)) and (numeric_below or named):
         return Header(separator, _distinct(cells), number + 1, True)
     comments = next((n for n, line in enumerate(lines) if not line.startswith(_COMMENT)), 0)
     return Header(separator, [str(n + 1) for n in range(width)], comments, False)
@@ -80,5 +87,7 @@ def _usual_width(rows: list[list[str]], lines: list[str]) -> tuple[int, int]:
 def _distinct(cells: list[str]) -> list[str]:
     names: dict[str, None] = {}
     for number, cell in enumerate(cells, 1):
-        names[cell if cell and cell not in names else f"{cell} (column {number})".strip()] = None
+        # Polars would take * and ^...$ for patterns.
+        usable = cell not in names and not re.fullmatch(r"|\*|\^.*\$", cell)
+        names[cell if usable else f"{cell} (column {number})".strip()] = None
     return list(names)

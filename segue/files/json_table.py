@@ -12,7 +12,7 @@ from segue.files.json_values import json_values
 from segue.files.lines import BLOCK_BYTES, SAMPLE_BYTES, Block, blocks
 from segue.files.names import USUAL, key
 from segue.files.sources import Source
-from segue.files.table import FAULT, LINE, MAX_COLUMNS, MEMBER, SAMPLE_ROWS, NotEvents
+from segue.files.table import FAULT, LINE, MAX_COLUMNS, MEMBER, SAMPLE_ROWS, NotEvents, line_numbers
 
 LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 LISTED_UNDER = "segue:list"
@@ -153,7 +153,7 @@ def _read_quickly(block: Block, columns: Sequence[str]) -> pl.DataFrame | None:
         return None
     if any(map(_may_hold_other_values, filled)):
         return None
-    return pl.DataFrame(filled).with_columns(pl.int_range(block.start, block.start + block.lines).alias(LINE))
+    return pl.DataFrame(filled).with_columns(line_numbers(block.start, block.lines))
 
 
 def _may_hold_other_values(column: pl.Series) -> bool:

@@ -119,7 +119,7 @@ def _resolved(table: Table, role: str, given: str) -> list[str]:
         return [name for part in given.split("+") for name in _resolved(table, role, part.strip())]
     close = difflib.get_close_matches(given, table.columns, 1)
     advice = f"Did you mean {close[0]}?" if close else _columns(table)
-    raise NotEvents(table.source, f"it has no column {given!r} for --{role}", advice)
+    raise NotEvents(table.source, f"it has no column {given!r} for {_flag(role)}", advice)
 
 
 def _named(table: Table, names: set[str], taken: dict[str, list[str]]) -> list[str]:
@@ -177,7 +177,7 @@ def _check(table: Table, taken: dict[str, list[str]], options: FileOptions, by_n
             raise NotEvents(source, "it lists tracks, not events", "Name the file to read it all the same.")
     for role, columns in taken.items():
         if len(columns) > 1 and role not in flagged(options) and not _date_and_clock(table, role, columns):
-            flags = " or ".join(f"--{role.replace('_', '-')} {_quoted(name)}" for name in columns)
+            flags = " or ".join(f"{_flag(role)} {_quoted(name)}" for name in columns)
             raise InvalidFile(
                 f"{source.name}: {' and '.join(columns)} could each be the {role}. Choose: {flags}."
             )
@@ -215,6 +215,10 @@ def _listed(names: list[str]) -> str:
     return " ".join(_quoted(name[:60]) for name in names[:_SHOWN_COLUMNS]) + " ..." * (
         len(names) > _SHOWN_COLUMNS
     )
+
+
+def _flag(role: str) -> str:
+    return "--" + role.replace("_", "-")
 
 
 def _quoted(name: str) -> str:

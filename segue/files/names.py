@@ -36,7 +36,6 @@ _USUAL = {
     "autoplay": ["autoplay"],
 }
 USUAL = {role: [set(group.split()) for group in groups] for role, groups in _USUAL.items()}
-FLAGGED_ROLES = ("user", "track", "action", "time", "count", "rating", "title", "artist")
 ARTIST_IDS = {"artistid", "artistmbid"}
 ALBUMS = {"albumid"}
 TAGS = {"tag", "tagid"}
@@ -53,4 +52,4 @@ def key(name: str) -> str:
 
 def flagged(options: FileOptions) -> dict[str, str]:
     """The column that the options give for each role that has one."""
-    return {role: given for role in FLAGGED_ROLES if (given := getattr(options, role)) is not None}
+    return {role: given for role in USUAL if (given := getattr(options, role)) is not None}

@@ -17,6 +17,9 @@ class FileOptions:
     rating: str | None = None
     title: str | None = None
     artist: str | None = None
+    played_ms: str | None = None
+    duration_ms: str | None = None
+    autoplay: str | None = None
 
     user_id: str | None = None
     """The user of every row, for a file that names none."""

@@ -9,7 +9,7 @@ import polars as pl
 from segue.errors import InvalidFile
 from segue.files.names import USUAL, key
 from segue.files.sources import Source
-from segue.files.table import LINE, SAMPLE_ROWS
+from segue.files.table import SAMPLE_ROWS, line_numbers
 
 MAGIC = b"PAR1"
 
@@ -47,7 +47,7 @@ class ParquetTable:
         for start in range(0, self._rows, size):
             with self._reading():
                 frame = self._scan.slice(start, size).select(cells).collect()
-            frame = frame.with_columns(pl.int_range(start + 1, start + 1 + len(frame)).alias(LINE))
+            frame = frame.with_columns(line_numbers(start + 1, len(frame)))
             self.source.position = self.source.size * min(start + size, self._rows) // self._rows
             for name in [name for name, kind in frame.schema.items() if kind == pl.List]:
                 frame = frame.filter(pl.col(name).list.len() > 0).explode(name)

@@ -14,7 +14,7 @@ from segue.files.exports import Exports
 from segue.files.json_table import LINES_SUFFIXES, JsonTable
 from segue.files.layout import Layout, table_layout
 from segue.files.lines import SAMPLE_BYTES, SAVE_AS_UTF8
-from segue.files.names import KNOWN, flagged, key
+from segue.files.names import flagged
 from segue.files.options import FileOptions
 from segue.files.sources import Source, find_sources
 from segue.files.table import NotEvents, Table
@@ -75,6 +75,7 @@ def _open(source: Source, options: FileOptions) -> Table:
             raise NotEvents(source, "it does not match --only")
         if _PROSE.search(source.base_name):
             raise NotEvents(source, "it is not data")
+    source.check_start()
     head = source.head(SAMPLE_BYTES).removeprefix(codecs.BOM_UTF8)
     if head.startswith(parquet.MAGIC):
         return parquet.ParquetTable(source)
@@ -88,10 +89,7 @@ def _open(source: Source, options: FileOptions) -> Table:
         return JsonTable(source, head)
     if not head.strip():
         raise NotEvents(source, "it is empty")
-    named = {
-        key(part) for given in flagged(options).values() for part in given.split("+") if not part.isdecimal()
-    }
-    return DelimitedTable(source, head, KNOWN | named - {""})
+    return DelimitedTable(source, head, flagged(options).values())
 
 
 def _nothing_in(place: str, reasons: list[NotEvents]) -> InvalidFile:

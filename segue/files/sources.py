@@ -47,9 +47,7 @@ class Source:
     def chunks(self, size: int) -> Iterator[bytes]:
         """The content, unpacked if it is gzip."""
         with _reading(self.name), self.open() as raw:
-            packed = raw.read(len(_GZIP)) == _GZIP
-            raw.seek(0)
-            stream = gzip.GzipFile(fileobj=raw) if packed else raw
+            stream = gzip.GzipFile(fileobj=raw) if self._is_gzip() else raw
             unpacked = 0
             while chunk := stream.read(size):
                 unpacked += len(chunk)
@@ -57,17 +55,24 @@ class Source:
                 _check_expansion(self.name, self.position, unpacked)
                 yield chunk
 
+    def check_start(self) -> None:
+        """Unpack enough of a gzip file to refuse a bomb now, before any of it is parsed."""
+        for _ in self.chunks(1 << 20) if self._is_gzip() else ():
+            if self.position * MAX_EXPANSION > 2 * FREE_EXPANSION_BYTES:
+                break
+
+    def _is_gzip(self) -> bool:
+        with _reading(self.name), self.open() as raw:
+            return raw.read(len(_GZIP)) == _GZIP
+
     def head(self, size: int) -> bytes:
         return next(self.chunks(size), b"")
 
     def on_disk(self) -> Path:
         """The content as a plain file, for a format that is not read from start to end."""
-        if self.path is not None:
-            with self.path.open("rb") as raw:
-                if raw.read(len(_GZIP)) != _GZIP:
-                    return self.path
-        self.path = _spool(self, lambda copy: copy.writelines(self.chunks(1 << 20)))
-        return self.path
+        if self.path is not None and not self._is_gzip():
+            return self.path
+        return _spool(self, lambda copy: copy.writelines(self.chunks(1 << 20)))
 
 
 def find_sources(paths: Iterable[str | Path]) -> list[Source]:

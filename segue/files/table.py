@@ -39,6 +39,10 @@ class Table(Protocol):
         ...
 
 
+def line_numbers(start: int, count: int) -> pl.Series:
+    return pl.int_range(start, start + count, eager=True).alias(LINE)
+
+
 def first_rows(table: Table, columns: Sequence[str]) -> pl.DataFrame:
     frames = (frame for frame in table.batches(columns, sample=True) if len(frame))
     return with_all(next(frames, pl.DataFrame()).head(SAMPLE_ROWS), columns)

@@ -14,7 +14,8 @@ from segue.files.options import FileOptions
 UNIX, SPREADSHEET = "unix", "spreadsheet"
 
 _ISO = re.compile(
-    r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.(\d{3}|\d{6}|\d{9}))?)?(Z| UTC|[-+]\d\d:?\d\d)?)?", re.A
+    r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.(\d{3}|\d{6}|\d{9}))?)?(Z| UTC|[-+][01]\d:?[0-5]\d)?)?",
+    re.A,
 )
 _ISO_SHAPES = 4
 _DIGIT_DATES = {"%Y%m%d": 10**4, "%Y%m%d%H%M": 10**8, "%Y%m%d%H%M%S": 10**10}

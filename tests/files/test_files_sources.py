@@ -11,6 +11,9 @@ import polars as pl
 import pytest
 
 from segue.errors import InvalidFile
+from segue.files.options import FileOptions
+from segue.files.reader import EventFiles
+from segue.settings import Settings
 
 PLAYS = b"user,track,plays\nu,t,3\n"
 EVENTS = [("u", "t", "play", 0, 3)]
@@ -116,10 +119,10 @@ def test_a_missing_file_is_named(read, tmp_path):
 @pytest.mark.parametrize(
     "pack", [gzip.compress, lambda data: zipped({"plays.csv": data})], ids=["gzip", "zip"]
 )
-def test_an_archive_that_unpacks_too_far_is_refused(write, read, monkeypatch, pack):
+def test_an_archive_that_unpacks_too_far_is_refused_before_it_is_read(write, monkeypatch, pack):
     monkeypatch.setattr("segue.files.sources.FREE_EXPANSION_BYTES", 1 << 20)
     with pytest.raises(InvalidFile, match="unpacks to over 200 times"):
-        read(write(pack(PLAYS + b"u,t,3\n" * 1_000_000)))
+        EventFiles([write(pack(PLAYS + b"u,t,3\n" * 1_000_000))], FileOptions(), Settings())
 
 
 def test_a_huge_line_or_value_is_refused(write, read, monkeypatch):

@@ -90,6 +90,22 @@ def test_a_file_without_a_header_takes_numbers_and_keeps_its_first_row(write, re
     assert files.events == [("A3", "0555", "rate", T, 5), ("AZ", "0555", "rate", T, 1)]
 
 
+def test_a_row_that_resembles_a_header_hides_no_rows_above_it(write, read):
+    assert len(read(write("u1,Yes,play\nu2,Track,event\nu3,No,play\n"), user="1", track="2").events) == 3
+    scrobbles = "Oasis,,Whatever,14 Nov 2023 22:13\nStars,Song,Time,14 Nov 2023 22:17\n"
+    assert len(read(write(scrobbles)).events) == 2
+
+
+def test_a_row_with_only_unused_cells_is_bad_not_blank(write, read):
+    assert read(write("user,track,note\nu,t,\n , ,a note\n")).bad == [(3, "there is no user")]
+
+
+def test_flags_name_the_columns_of_a_playback(write, read):
+    path = write("user,track,heard,of,radio\nu,a,50000,200000,no\nu,b,150000,200000,no\nu,c,150000,,Yes\n")
+    files = read(path, played_ms="heard", duration_ms="of", autoplay="radio")
+    assert [event[2] for event in files.events] == ["skip", "play", "listen"]
+
+
 def test_flags_set_the_user_and_the_action_and_drop_a_column(write, read):
     path = write("track,time\nt,1700000000\n")
     with pytest.raises(InvalidFile, match=r"no user column.*--user-id"):

@@ -70,6 +70,8 @@ def test_common_spellings_agree_alone_and_mixed(times, moment):
         ("2025-03-14 25:00", "not a known spelling"),
         ("2025-03-14 16:30 EST", "not a known spelling"),
         ("1.74197E+09", "not a known spelling"),
+        ("2025-03-14 １６:30", "not a known spelling"),
+        ("2025-03-14T16:30:00+99:99", "not a known spelling"),
         ("inf", "not a known spelling"),
         ("0", "1970"),
         ("-99999999999999999", "1970"),
