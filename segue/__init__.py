@@ -3,16 +3,33 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from segue.errors import DeliveryFailed, InvalidEvent, SegueError, Unavailable
+from segue.errors import DeliveryFailed, InvalidEvent, InvalidRequest, NotFound, SegueError, Unavailable
 
 if TYPE_CHECKING:
     from segue.client import Client, TrackList
+    from segue.discovery import Discovery
     from segue.maths.als import ALS
 
-__all__ = ["ALS", "Client", "DeliveryFailed", "InvalidEvent", "SegueError", "TrackList", "Unavailable"]
+__all__ = [
+    "ALS",
+    "Client",
+    "DeliveryFailed",
+    "Discovery",
+    "InvalidEvent",
+    "InvalidRequest",
+    "NotFound",
+    "SegueError",
+    "TrackList",
+    "Unavailable",
+]
 
 # Loaded on first use, so that an app that only reads lists never pays for Numba.
-_HOMES = {"ALS": "segue.maths.als", "Client": "segue.client", "TrackList": "segue.client"}
+_HOMES = {
+    "ALS": "segue.maths.als",
+    "Client": "segue.client",
+    "Discovery": "segue.discovery",
+    "TrackList": "segue.client",
+}
 
 
 def __getattr__(name: str) -> Any:

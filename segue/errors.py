@@ -19,6 +19,18 @@ class InvalidFile(SegueError):
     """A data file cannot be read as asked."""
 
 
+class InvalidRequest(SegueError):
+    """An argument cannot be used. `field` names it."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class NotFound(SegueError):
+    """The user or the track is not known, or there is no model yet."""
+
+
 class Unavailable(SegueError):
     """Kafka or Redis cannot do the work right now. Trying again later may succeed."""
 

@@ -33,8 +33,12 @@ def rank(
     shelf: Shelf | None = None,
     own_rule: TagRule | None = None,
     without: np.ndarray | None = None,
+    length: int | None = None,
 ) -> Ranking:
-    """`shelf` has the catalogue's facts about the model's tracks. Nobody gets the rows in `without`."""
+    """`shelf` has the catalogue's facts about the model's tracks. Nobody gets the rows in `without`.
+
+    `length` cuts the list short or carries it on past its size. A shorter one is the start of a longer.
+    """
     query = ask(model, tastes, spec.follows)
     allowed = shelf.allowed_by(spec, own_rule) if shelf else None
     if without is not None:
@@ -43,19 +47,26 @@ def rank(
     limit = spec.per_artist if shelf and shelf.has_artists else 0
     artists = shelf.artists if shelf else np.empty(0, np.int32)
 
-    def picked(found: Rows, diversity: float) -> Rows:
-        indptr, places = pick(*found, spec.size, artists, limit, model.item_factors, diversity)
+    length = length or spec.size
+
+    def picked(found: Rows, size: int, diversity: float) -> Rows:
+        indptr, places = pick(*found, size, artists, limit, model.item_factors, diversity)
         return indptr, found[1][places], found[2][places]
 
-    depth = spec.size * _DEPTH if limit or spec.diversity else spec.size
+    # Diversity and favourites are planned for the list's own size, so that no length changes the order.
+    size = spec.size if spec.diversity else max(length, spec.size if spec.favourites_share else 0)
+    depth, wanted = size * _DEPTH if limit or spec.diversity else size, max(size, length)
     found = model.index.top(query.vectors, depth, (query.known.indptr, query.rows), query.boosts, allowed)
-    if depth > spec.size:
-        more_to_find = np.diff(found[0]) == depth
-        found = picked(found, spec.diversity)
-        if (short := np.flatnonzero(more_to_find & (np.diff(found[0]) < spec.size))).size:
-            found = _filled(model, query, found, short, spec, artists, allowed)
+    if depth > size:
+        candidates = np.diff(found[0])
+        found = picked(found, size, spec.diversity)
+        more_to_find = (candidates == depth) | (np.diff(found[0]) == size)
+        if (short := np.flatnonzero(more_to_find & (np.diff(found[0]) < wanted))).size:
+            found = _filled(model, query, found, short, wanted, limit, artists, allowed)
     if spec.favourites_share:
-        found = picked(mix_in_favourites(model, query, found, spec, allowed), 0.0)
+        found = mix_in_favourites(model, query, found, spec, allowed)
+    if spec.favourites_share or wanted > length:
+        found = picked(found, length, 0.0)
     return Ranking(*found, query.placed)
 
 
@@ -69,7 +80,8 @@ def _filled(
     query: Query,
     found: Rows,
     short: np.ndarray,
-    spec: ListSpec,
+    size: int,
+    limit: int,
     artists: np.ndarray,
     allowed: np.ndarray | None,
 ) -> Rows:
@@ -79,17 +91,19 @@ def _filled(
         heard = query.rows[query.known.indptr[user] : query.known.indptr[user + 1]]
         boosted = slice(*query.boosts[0][user : user + 2])
         boosts = [0, boosted.stop - boosted.start], query.boosts[1][boosted], query.boosts[2][boosted]
-        while len(rows[user]) < spec.size:
-            room = np.bincount(artists[rows[user]], minlength=artists.max() + 1) < spec.per_artist
-            room[0] = True
-            mask = room[artists] if allowed is None else room[artists] & allowed
+        while len(rows[user]) < size:
+            mask = allowed
+            if limit:
+                room = np.bincount(artists[rows[user]], minlength=artists.max() + 1) < limit
+                room[0] = True
+                mask = room[artists] if allowed is None else room[artists] & allowed
             taken = np.concatenate([heard, rows[user]])
-            vector, depth = query.vectors[user : user + 1], spec.size * _DEPTH
+            vector, depth = query.vectors[user : user + 1], size * _DEPTH
             _, more, their_scores = model.index.top(vector, depth, ([0, len(taken)], taken), boosts, mask)
             if not len(more):
                 break
             both = np.concatenate([rows[user], more]), np.concatenate([scores[user], their_scores])
             ends = np.array([0, len(both[0])])
-            _, places = pick(ends, *both, spec.size, artists, spec.per_artist, model.item_factors, 0.0)
+            _, places = pick(ends, *both, size, artists, limit, model.item_factors, 0.0)
             rows[user], scores[user] = both[0][places], both[1][places]
     return np.cumsum([0, *map(len, rows)]), np.concatenate(rows), np.concatenate(scores)

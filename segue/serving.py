@@ -34,13 +34,14 @@ class Serving(NamedTuple):
         trending: Callable[[], TrendingShelf],
         own_rule: TagRule | None = None,
         without: Collection[int] = (),
+        length: int | None = None,
     ) -> list[TrackList]:
-        """One list for each user. Nobody gets the track codes in `without`."""
+        """One list for each user. Nobody gets the track codes in `without`. See `rank` for `length`."""
         placed = [False] * len(events)
         if model := self.model:
             left_out = model.vocabulary.rows(np.array(list(without), np.uint64)) if without else None
             left_out = None if left_out is None else left_out[left_out >= 0]
-            ranking = rank(model, tastes, spec, self.shelf, own_rule, left_out)
+            ranking = rank(model, tastes, spec, self.shelf, own_rule, left_out, length)
             placed, ends = ranking.placed.tolist(), ranking.indptr.tolist()
             names, scores = model.names[ranking.rows].tolist(), ranking.scores.astype(float).round(5).tolist()
         version, now, made = self.edition.model, timestamp(datetime.now(UTC)), []
@@ -51,5 +52,6 @@ class Serving(NamedTuple):
             else:
                 met = tastes.tracks[tastes.indptr[user] : tastes.indptr[user + 1]]
                 met = np.append(met, np.array(list(without), np.uint64)) if without else met
-                made.append(TrackList(*trending().pick(spec, met, own_rule), "trending", version, count, now))
+                picked = trending().pick(spec, met, own_rule, length)
+                made.append(TrackList(*picked, "trending", version, count, now))
         return made

@@ -3,6 +3,7 @@
 They are counted from the histories, so a replay changes nothing, and a bot is one listener.
 """
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -42,19 +43,18 @@ class TrendingShelf:
         self._vocabulary = Vocabulary(codes[self._places])
 
     def pick(
-        self, spec: ListSpec, met: np.ndarray, own_rule: TagRule | None = None
+        self, spec: ListSpec, met: np.ndarray, own_rule: TagRule | None = None, length: int | None = None
     ) -> tuple[list[str], list[float]]:
         """The tracks and votes that a list's rules leave for a user who has met those codes."""
+        length = length or spec.size
         allowed, rows = self._shelf.allowed_by(spec, own_rule), self._vocabulary.rows(met)
         open_ = np.ones(len(self._places), bool) if allowed is None else allowed.copy()
         open_[self._places[rows[rows >= 0]]] = False
         places = np.flatnonzero(open_).astype(np.int32)
         if self._shelf.has_artists:
             found = np.array([0, len(places)]), places, np.zeros(len(places), np.float32)
-            places = places[
-                pick(*found, spec.size, self._shelf.artists, spec.per_artist, _NO_FACTORS, 0.0)[1]
-            ]
-        kept = places[: spec.size].tolist()
+            places = places[pick(*found, length, self._shelf.artists, spec.per_artist, _NO_FACTORS, 0.0)[1]]
+        kept = places[:length].tolist()
         return [self._trending.tracks[i] for i in kept], [self._trending.scores[i] for i in kept]
 
 
@@ -77,21 +77,23 @@ def refresh_trending(store: Store, catalogue: Catalogue) -> Trending:
     named = [(name, vote) for name, vote in zip(names, votes[:POOL].round(3).tolist(), strict=True) if name]
     trending = Trending([name for name, _ in named], [vote for _, vote in named])
 
-    # It stands in for every list of a user who has none, so it leaves out what any of them would.
     edition = store.models.edition()
-    specs = [spec for spec in (edition.list_specs() or settings.lists).values() if spec.enabled] or [
-        ListSpec()
-    ]
-    spec = ListSpec(
+    spec = strictest(edition.list_specs() or settings.lists)
+    picked = TrendingShelf(trending, catalogue).pick(spec, np.empty(0, np.uint64))
+    public = TrackList(*picked, "trending", edition.model, 0, timestamp(datetime.now(UTC)))
+    store.tracks.save_trending(msgspec.json.encode(public), msgspec.json.encode(trending))
+    return trending
+
+
+def strictest(lists: Mapping[str, ListSpec]) -> ListSpec:
+    """The rules for what stands in for every list: it leaves out what any of them excludes."""
+    specs = [spec for spec in lists.values() if spec.enabled] or [ListSpec()]
+    return ListSpec(
         size=max(spec.size for spec in specs),
         per_artist=specs[0].per_artist,
         allowed_tags=specs[0].allowed_tags,
         excluded_tags=tuple(tag for spec in specs for tag in spec.excluded_tags),
     )
-    picked = TrendingShelf(trending, catalogue).pick(spec, np.empty(0, np.uint64))
-    public = TrackList(*picked, "trending", edition.model, 0, timestamp(datetime.now(UTC)))
-    store.tracks.save_trending(msgspec.json.encode(public), msgspec.json.encode(trending))
-    return trending
 
 
 def load_trending(stored: bytes | None) -> Trending:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from segue.learners.interface import Fit, Learner, Progress
-from segue.maths.explicit import fit_explicit, fold_in_explicit
+from segue.maths.explicit import BIAS_PENALTY, fit_explicit, fold_in_explicit
 from segue.recipe import Recipe
 from segue.scoring import Tastes
 
@@ -45,6 +45,13 @@ class Explicit(Learner):
             regularization=recipe.explicit_regularization,
             biases=recipe.biases,
         )
+
+    def shares(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """A rating counts by how far it is from its track's offset. The item's own offset is no entry's."""
+        met = self.item_factors[rows].astype(np.float64)
+        y, surprises = met[:, :-1], _values(tastes, self.recipe) - met[:, -1]
+        penalties = np.append(np.full(self.recipe.factors, self.recipe.explicit_regularization), BIAS_PENALTY)
+        return weights * surprises * (y @ np.linalg.solve(np.diag(penalties) + y.T * weights @ y, item[:-1]))
 
     def stand_in(self) -> np.ndarray:
         row = super().stand_in()

@@ -52,9 +52,25 @@ class Implicit(Learner):
         The weights w are on the right only: an old listen pulls less, but is no less certain.
         """
         recipe = self.recipe
-        extra = extra_confidence(tastes.scores, recipe.alpha or 0, recipe.confidence)
-        targets = weights * (1 + extra) * (tastes.scores > 0)
+        extra, targets = self._terms(tastes, weights)
         penalties = np.full(len(tastes.indptr) - 1, recipe.regularization, np.float32)
         vectors = self._fold_in.solve(tastes.indptr, rows, extra, targets, penalties)
         lengths = np.sqrt(np.abs((vectors @ self.gram * vectors).sum(axis=1, keepdims=True)))
         return (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
+
+    def shares(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """With the disliked entries moved to the right, A x = Σ w c p y - Σ (c - 1)(y·x) y.
+
+        Each term on the right then adds its part of itemᵀA⁻¹y.
+        """
+        (extra, targets), liked = self._terms(tastes, weights), tastes.scores > 0
+        y = self.item_factors[rows].astype(np.float64)
+        system = self.gram + np.eye(len(item)) * (self.recipe.regularization or 0) + y.T * (extra * liked) @ y
+        x = np.linalg.solve(system + y.T * (extra * ~liked) @ y, targets @ y)
+        pulls = np.where(liked, targets, -extra * (y @ x))
+        return pulls * (y @ np.linalg.solve(system, item)) / max(np.sqrt(abs(x @ self.gram @ x)), 1e-30)
+
+    def _terms(self, tastes: Tastes, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry's c - 1 and w c p."""
+        extra = extra_confidence(tastes.scores, self.recipe.alpha or 0, self.recipe.confidence)
+        return extra, weights * (1 + extra) * (tastes.scores > 0)

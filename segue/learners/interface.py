@@ -42,6 +42,10 @@ class Learner(ABC):
     def solve(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Each user's vector, whose dot product with an item's is its score. Zeros mean "cannot tell"."""
 
+    @abstractmethod
+    def shares(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """What each of one user's entries adds to the score of the item that has these factors."""
+
     def stand_in(self) -> np.ndarray:
         """The factors of an item that the model has never met."""
         return np.zeros(self.item_factors.shape[1], np.float32)

@@ -1,0 +1,22 @@
+"""Why a track has its score: the part that each track of the history adds."""
+
+import numpy as np
+
+from segue.discovery.answers import Contribution, Explanation
+from segue.model import Model
+from segue.query import Query, scores_for
+
+
+def explain(model: Model, query: Query, row: int, k: int) -> Explanation:
+    """`query` is one user's."""
+    score = round(float(scores_for(model, query, np.array([0]), np.array([row]))[0]), 5)
+    amounts = model.learner.shares(query.known, query.rows, query.weights, model.item_factors[row])
+    each_alone = np.arange(len(query.rows) + 1)
+    indptr, neighbours, boosts = model.neighbours.spread(each_alone, query.rows, query.pulls)
+    places = np.flatnonzero(neighbours == row)
+    amounts[indptr.searchsorted(places, side="right") - 1] += boosts[places]
+
+    amounts = amounts.round(5)
+    largest = np.argsort(-abs(amounts), kind="stable")[:k]
+    shown = [Contribution(model.names[query.rows[i]], float(amounts[i])) for i in largest if amounts[i]]
+    return Explanation(score, shown, round(score - sum(part.amount for part in shown), 5) + 0.0)
