@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +17,7 @@ from segue.connection import OPTIONS, reaching_redis
 from segue.directives import CatalogueReader, Entry, SetRules
 from segue.errors import InvalidEvent, SegueError
 from segue.events import EventReader, Message, checked_id
+from segue.outcomes import Outcome, outcome_rates
 from segue.records import RecordReader
 from segue.sender import Sender
 from segue.settings import Settings, load_settings
@@ -94,6 +96,22 @@ class Client:
         if applied:
             with reaching_redis(self.settings):
                 self._store.progress.wait_until_applied(self._sender.ends)
+
+    def confirmed(self, seconds: float = 10) -> AbstractContextManager[None]:
+        """A block that ends once Kafka has what this thread sent in it, or raises DeliveryFailed.
+
+        Other threads' failures never surface in the block, nor its own in theirs.
+        """
+        return self._sender.confirmed(seconds)
+
+    def outcomes(self) -> list[Outcome]:
+        """The finish and skip rates of each `via`."""
+        with reaching_redis(self.settings):
+            return outcome_rates(ProgressStore(self._redis, self._keys).outcomes())
+
+    def trending(self) -> TrackList:
+        with reaching_redis(self.settings):
+            return _parse(self._redis.get(self._keys.trending))
 
     def recommend(self, user: str | int, name: str = "for-you") -> TrackList:
         """The user's list, or the trending tracks if they have none."""

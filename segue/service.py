@@ -4,19 +4,22 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 from segue.errors import Unavailable
+from segue.latency import LatencyMeter
 from segue.store import Store
-from segue.store.progress import Heartbeat
+from segue.store.progress import ALIVE_SECONDS, Heartbeat
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 RETRY_SECONDS = 0.5
+STUCK_SECONDS = 120
 
 
 class Stopping(Exception):
@@ -29,6 +32,18 @@ class Service:
         self.role = role
         self.name = f"{socket.gethostname()}:{os.getpid()}:{role}"
         self.stopping = threading.Event()
+        self.latency: LatencyMeter | None = None
+        self._stirred, self._beaten = time.monotonic(), float("-inf")
+
+    @property
+    def healthy(self) -> bool:
+        """False if the process is stuck. Waiting out an outage is healthy: a restart would not help."""
+        return time.monotonic() - self._stirred < STUCK_SECONDS
+
+    @property
+    def ready(self) -> bool:
+        """Whether the process is at work, and Redis has heard so lately."""
+        return time.monotonic() - self._beaten < ALIVE_SECONDS and not self.stopping.is_set()
 
     def open(self) -> None:
         with self.store.reaching():
@@ -37,8 +52,9 @@ class Service:
                 logger.warning("%s", warning)
 
     def beat(self, models: list[str] | None = None) -> None:
-        progress = self.store.progress
-        progress.beat(self.name, Heartbeat(self.role, progress.now(), models or []))
+        progress, latencies = self.store.progress, self.latency.read() if self.latency else None
+        progress.beat(self.name, Heartbeat(self.role, progress.now(), models or [], latencies))
+        self._stirred = self._beaten = time.monotonic()
 
     def leave(self) -> None:
         with suppress(Unavailable), self.store.reaching():
@@ -48,6 +64,7 @@ class Service:
         """Repeat `work` until no outage interrupts it."""
         reported = ""
         while not self.stopping.is_set():
+            self._stirred = time.monotonic()
             try:
                 with self.store.reaching():
                     result = work()

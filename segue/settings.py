@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AwareDatetime,
@@ -25,6 +26,7 @@ FILE_NAME = "segue.toml"
 STACK_DIRECTORY = Path("segue-data")
 # The settings that say where a deployment is, which a throwaway stack must not take over.
 DEPLOYMENT = {"kafka", "redis", "prefix", "sources", "kafka_api_version"}
+DEPLOYMENT |= {"http", "api_key", "api_key_file", "probes"}
 RESERVED_LIST_NAMES = {"history", "state"}
 
 EventField = Literal[
@@ -66,6 +68,17 @@ class Settings(Recipe):
     fetch_wait_ms: int = Field(500, ge=1, le=5000)
     """How long the broker may hold an empty fetch. Apache Kafka answers as soon as an event arrives."""
 
+    http: str = "http://127.0.0.1:8080"
+    """Where `segue serve` listens. An address that is not loopback needs an API key."""
+    api_key: Annotated[str, StringConstraints(pattern=r"^[!-~]+$")] | None = Field(None, repr=False)
+    """If set, HTTP requests must send it as `Authorization: Bearer KEY`."""
+    api_key_file: Path | None = None
+    """A file that holds the key, unless `api_key` is set. If it is missing, a random key is written to it."""
+    probes: str | None = None
+    """Where `segue stream` or `segue refit` answers `/healthz` and `/readyz`, as `http://host:port`."""
+    log_format: Literal["text", "json"] = "text"
+    """`json` makes each process log one JSON object a line."""
+
     skip_share: float = Field(0.5, ge=0, le=1)
     """A playback that stops before this share of the track, and before 4 minutes, is a skip."""
     lists: dict[Name, ListSpec] = Field(default={}, validate_default=True)
@@ -77,6 +90,10 @@ class Settings(Recipe):
     """Refit this often, if any event has arrived. 0 turns the schedule off."""
     refit_growth: float = Field(0.1, ge=0)
     """Processors ask for a refit when the events have grown by this share. 0 stops them asking."""
+    self_tuning: bool = True
+    """Refits tune the values marked self-tuned whenever the events have doubled. `false` freezes them."""
+    tuning_seconds: float = Field(30.0, ge=0)
+    """No new trial of that tuning starts after this long."""
     threads: int | None = Field(None, ge=1)
     """Threads for a refit, if not every CPU that the process may use."""
 
@@ -99,6 +116,21 @@ class Settings(Recipe):
         except ValueError:
             raise ValueError("must be a URL such as redis://127.0.0.1:6379/0") from None
         return given
+
+    @field_validator("http", "probes")
+    @classmethod
+    def _http_url(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
+        parts = urlsplit(given)
+        if (
+            not parts.hostname
+            or parts.username
+            or parts.port == 0
+            or given.rstrip("/") != f"http://{parts.netloc}"
+        ):
+            raise ValueError("must be a URL such as http://127.0.0.1:8080")
+        return given.rstrip("/")
 
     @field_validator("lists", mode="before")
     @classmethod

@@ -14,6 +14,7 @@ from faust.app import BootStrategy
 from segue.broker import Topics
 from segue.errors import SegueError
 from segue.maths.threads import limit
+from segue.probes import start_probes
 from segue.service import Stopping
 from segue.settings import Settings
 from streams import adapter
@@ -94,6 +95,7 @@ def _or_exit() -> Iterator[None]:
 def run(settings: Settings) -> None:
     """Process events until SIGINT or SIGTERM."""
     processor = Processor(settings)
+    start_probes(processor)
     processor.open()
     with Topics(settings) as topics:
         topics.ensure()

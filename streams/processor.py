@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from segue.codes import track_code
 from segue.directives import Forget
 from segue.history import pack
+from segue.latency import LatencyMeter
 from segue.publisher import Publisher
 from segue.service import Service
 from segue.settings import Settings
@@ -28,6 +29,7 @@ class Processor(Service):
         self.publisher = Publisher(self.store)
         self.positions = Positions(self.store)
         self.rejects = Rejects(self.store)
+        self.latency: LatencyMeter = LatencyMeter()
         self._decoder = Decoder(settings)
         self._identity = ""
         self._named: set[int] = set()
@@ -35,6 +37,8 @@ class Processor(Service):
 
     def step(self, fetches: Sequence[Fetch]) -> None:
         self.persist(lambda: self._step(fetches))
+        for fetch in fetches:
+            self.latency.observe(fetch.records)
 
     def _step(self, fetches: Sequence[Fetch]) -> None:
         if len(self._named) + len(self._erasures) > REMEMBERED:

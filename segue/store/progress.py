@@ -8,6 +8,7 @@ import msgspec
 
 from segue.errors import Unavailable
 from segue.keys import Keys
+from segue.latency import Latencies
 
 ALIVE_SECONDS = 6
 STALL_SECONDS = 60
@@ -38,6 +39,7 @@ class Heartbeat(msgspec.Struct):
     role: str
     time: float
     models: list[str] = []  # Digests of the models that a processor holds in memory.
+    latencies: Latencies | None = None
 
 
 # ARGV: the two counts, then each partition's field, start and stop.
