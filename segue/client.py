@@ -107,7 +107,7 @@ class Client:
     def outcomes(self) -> list[Outcome]:
         """The finish and skip rates of each `via`."""
         with reaching_redis(self.settings):
-            return outcome_rates(ProgressStore(self._redis, self._keys).outcomes())
+            return outcome_rates(self._store.progress.outcomes())
 
     def trending(self) -> TrackList:
         with reaching_redis(self.settings):
