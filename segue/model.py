@@ -1,5 +1,6 @@
 """A model: item factors and neighbours, the tracks that they stand for, and the recipe that made them."""
 
+import copy
 import io
 from collections.abc import Sequence
 from functools import cached_property
@@ -44,6 +45,13 @@ class Model:
     @property
     def finite(self) -> bool:
         return bool(np.isfinite(self.item_factors).all() and np.isfinite(self.neighbours.weights).all())
+
+    def with_mix(self, recipe: Recipe) -> "Model":
+        """The same fit under a recipe that differs only in its recencies and blends."""
+        _ = self.learner, self.index  # Built first, so that both share them.
+        twin = copy.copy(self)
+        twin.recipe = recipe
+        return twin
 
     def known(self, tastes: Tastes) -> tuple[Tastes, np.ndarray]:
         """The entries whose tracks the model has, and the row of each."""

@@ -117,6 +117,7 @@ class Publisher:
             return self._upcoming.get(edition.digest) or Model.load(self._store.models.load(edition.model)[1])
         except DamagedModel as error:
             self._store.progress.alert(f"{error} A refit has been asked for.")
+            self._store.models.release()
             self._store.models.request_refit()
             raise Unavailable(str(error)) from error
 

@@ -43,11 +43,15 @@ class Tastes(NamedTuple):
             return self
         return Tastes(kept.searchsorted(self.indptr), *(column[kept] for column in self[1:]))
 
-    def of_users(self, users: np.ndarray) -> "Tastes":
-        """Only these users, in this order."""
+    def entries_of(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These users' entries, as CSR."""
         starts, lengths = self.indptr[users], self.indptr[users + 1] - self.indptr[users]
         indptr = np.concatenate([[0], np.cumsum(lengths)])
-        entries = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return indptr, np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+
+    def of_users(self, users: np.ndarray) -> "Tastes":
+        """Only these users, in this order."""
+        indptr, entries = self.entries_of(users)
         return Tastes(indptr, *(column[entries] for column in self[1:]))
 
 

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from segue.errors import SegueError
-from segue_cli import evaluate, importing, look, services, stack, tune
+from segue_cli import evaluate, importing, look, models, services, stack, tune
 from segue_cli.demo import command as demo
 from segue_cli.terminal import plain, say, start_logging
 
@@ -33,6 +33,7 @@ _COMMANDS = {
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
+app.add_typer(models.app, name="models")
 
 
 def main() -> None:

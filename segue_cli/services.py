@@ -28,6 +28,7 @@ def stream(settings: "Settings") -> None:
 def refit(
     settings: "Settings",
     once: Annotated[bool, typer.Option("--once", help="Refit now, republish, and exit.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="As --once, and serve even a worse model.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the refit worker."""
@@ -35,9 +36,9 @@ def refit(
 
     from workers.worker import Worker
 
-    if once:
+    if once or force:
         with progress() as report:
-            info = Worker(settings, report).refit_now()
+            info = Worker(settings, report).refit_now(force)
         if as_json:
             print_json(msgspec.to_builtins(info))
         else:

@@ -4,13 +4,15 @@ import logging
 import time
 from contextlib import suppress
 
+from segue.errors import SegueError
+from segue.model import Model
 from segue.publisher import Publisher
 from segue.service import Service, Stopping
 from segue.settings import Settings
 from segue.store import Store
 from segue.store.models import ModelInfo, RefitState
 from workers.lease import Lease
-from workers.refit import RefitFailed, Report, refit
+from workers.refit import RefitFailed, Report, refit, serve
 from workers.republish import republish
 
 logger = logging.getLogger(__name__)
@@ -37,11 +39,34 @@ class Worker(Service):
                 self.persist(self._tend)
         self.leave()
 
-    def refit_now(self) -> ModelInfo:
+    def refit_now(self, force: bool = False) -> ModelInfo:
         self.open()
         try:
             with self.store.reaching(), Lease(self) as lease:
-                return self._refit(lease)
+                if self.store.models.edition().held:
+                    raise RefitFailed("A rolled-back model is held. Run `segue models release` first.")
+                return self._refit(lease, force)
+        finally:
+            self.leave()
+
+    def roll_back(self, version: int | None = None) -> ModelInfo:
+        """Serve a stored model, by default the one before the serving model, and hold it."""
+        self.open()
+        try:
+            with self.store.reaching(), Lease(self) as lease:
+                models = self.store.models
+                kept = [info.version for info in models.index().values() if info.served]
+                if version is None:
+                    version = max((number for number in kept if number < models.edition().model), default=0)
+                if version not in kept:
+                    stored = ", ".join(map(str, kept)) or "none"
+                    raise SegueError(
+                        f"There is no such model to go back to. The stored models are: {stored}."
+                    )
+                info, data = models.load(version)
+                serve(self.store, self._publisher, lease, info, Model.load(data), held=True)
+                republish(self.store, self._publisher, lease, self._reporter(lease))
+                return info
         finally:
             self.leave()
 
@@ -64,6 +89,8 @@ class Worker(Service):
         rested = progress.now() - last.finished
         if rested < max(MINIMUM_REST_SECONDS, REST_FACTOR * last.seconds) or progress.importing():
             return None
+        if self.store.models.edition().held:
+            return None
         if last.requested:
             return "enough has changed"
         period = 60 * self.store.settings.refit_every_minutes
@@ -74,15 +101,17 @@ class Worker(Service):
         self._settled = True
         return None
 
-    def _refit(self, lease: Lease) -> ModelInfo:
+    def _refit(self, lease: Lease, force: bool = False) -> ModelInfo:
         started, report = time.monotonic(), self._reporter(lease)
         state = RefitState(applied=self.store.progress.read().events, settings=self._recipe)
         try:
-            info = refit(self.store, self._publisher, lease, report)
+            info = refit(self.store, self._publisher, lease, report, force)
             state.events = info.events
+            if not info.served:
+                raise RefitFailed(f"Model {info.version} was {info.verdict}. See `segue models`.")
             republish(self.store, self._publisher, lease, report)
         except RefitFailed as error:
-            state.error, state.events = str(error), self.store.models.refit_state().events
+            state.error = str(error)
             self._record(state, started)
             raise
         self._record(state, started)

@@ -12,7 +12,7 @@ from segue.maths.threads import kernel_threads
 
 WINDOW = 40  # Entries to either side in a user's order of listening.
 MOST_LISTENERS = 2000  # An even sample of this many is enough to tell a popular item's neighbours.
-SITTING = 3600e6  # Microseconds. Entries further apart count half, as do those that came before the item.
+BACKWARD = 0.5  # What an entry counts for if it came before the item.
 SHRINK = 8.0  # Keeps one chance meeting of two rare items from looking like a strong tie.
 _SHARE_BY_TOTAL = 0.75  # How far an item's weights are scaled towards a sum of 1.
 
@@ -91,8 +91,7 @@ def _count(entries: tuple, columns: tuple, roots: np.ndarray, keep: int, first: 
         for listener in range(starts[item], starts[item + 1], max(stride, 1)):
             a, user = places[listener], users[listener]
             for b in range(max(indptr[user], a - WINDOW), min(indptr[user + 1], a + WINDOW + 1)):
-                gap = times[b] - times[a]
-                share = np.float32((0.5 if gap < 0 else 1.0) * (0.5 if abs(gap) > SITTING else 1.0))
+                share = np.float32(BACKWARD if times[b] < times[a] else 1.0)
                 other = items[b]
                 touched[met] = other
                 met += (sums[other] == 0) & (b != a)

@@ -11,8 +11,8 @@ CONFIDENCES: tuple[str, ...] = get_args(Confidence)
 
 MAX_EXTRA = 1e7  # beyond this, float32 could no longer tell 1 + extra from extra
 
-_MEAN_EXTRA = 12.0
-_SHARE_OF_NOISE = 0.45
+_MEAN_EXTRA = 10.0
+_SHARE_OF_NOISE = 0.4
 _CHUNK = 2**16
 
 
@@ -53,7 +53,7 @@ def item_penalties(counts: ArrayLike, regularization: float, frequency_scaling: 
 
 
 def suggested_alpha(scores: NDArray[np.float32], confidence: str = "log") -> float:
-    """Return the alpha that makes the mean extra confidence 12, whatever the scale of the scores."""
+    """Return the alpha that makes the mean extra confidence 10, whatever the scale of the scores."""
     total = float(extra_confidence(scores, 1, confidence).sum(dtype=np.float64))
     return _MEAN_EXTRA * len(scores) / max(total, 1e-6 * len(scores)) if total else _MEAN_EXTRA
 

@@ -13,6 +13,7 @@ from segue.recipe import ListSpec
 
 CHUNK_BYTES = 1 << 20
 KEPT_MODELS = 3
+KEPT_REFUSALS = 5
 
 _LISTS = TypeAdapter(dict[str, ListSpec])
 
@@ -26,6 +27,14 @@ class ModelInfo(msgspec.Struct, kw_only=True):
     events: int
     losses: list[float]
     recipe: dict[str, Any]
+    tuned: dict[str, float]  # The self-tuned values,
+    tuned_on: int  # and the events that there were when they were chosen.
+    slice: int  # The entries that it has not seen: see workers/gate.py.
+    share: float
+    served: bool
+    verdict: str
+    quality: float | None  # NDCG on listens that neither it
+    previous_quality: float | None  # nor the model then serving had seen.
     digest: str = ""
     chunks: int = 0
 
@@ -52,6 +61,7 @@ class Edition(NamedTuple):
     upcoming: int  # A model that processors should load now, as it is about to be served.
     catalogue: int  # The serial of its latest change.
     lists: bytes
+    held: bool  # After a rollback, no refit replaces the model.
 
     def list_specs(self) -> dict[str, ListSpec]:
         return _LISTS.validate_json(self.lists or b"{}")
@@ -80,12 +90,17 @@ class ModelStore:
         self._declare = redis.register_script(_DECLARE)
 
     def edition(self) -> Edition:
-        generation, republished, model, digest, upcoming, catalogue, lists = self._redis.hmget(
+        generation, republished, model, digest, upcoming, catalogue, lists, held = self._redis.hmget(
             self._keys.edition, Edition._fields
         )
         numbers = (int(generation or 0), int(republished or 0), int(model or 0))
         return Edition(
-            *numbers, (digest or b"").decode(), int(upcoming or 0), int(catalogue or 0), lists or b""
+            *numbers,
+            (digest or b"").decode(),
+            int(upcoming or 0),
+            int(catalogue or 0),
+            lists or b"",
+            held == b"1",
         )
 
     def declare_lists(self, lists: Mapping[str, ListSpec]) -> None:
@@ -106,6 +121,13 @@ class ModelStore:
             [self._keys.refit_lock, self._keys.edition], [token, int(new_generation), *values]
         ):
             raise Unavailable("This worker lost the refit lock, and leaves the work to the one that has it.")
+
+    def release(self) -> bool:
+        """End a rollback's hold. False if there is none."""
+        if held := self.edition().held:
+            self._redis.hset(self._keys.edition, "held", 0)
+            self.request_refit()
+        return held
 
     def lock(self, seconds: float) -> Any:
         return self._redis.lock(self._keys.refit_lock, timeout=seconds, thread_local=False)
@@ -139,8 +161,10 @@ class ModelStore:
         return {info.version: info for info in sorted(stored, key=lambda info: info.version)}
 
     def prune(self) -> None:
-        serving = self.edition().model
-        for version in list(self.index())[:-KEPT_MODELS]:
+        serving, index = self.edition().model, self.index()
+        served = [version for version, info in index.items() if info.served]
+        refused = [version for version, info in index.items() if not info.served]
+        for version in served[:-KEPT_MODELS] + refused[:-KEPT_REFUSALS]:
             if version != serving:
                 self._redis.unlink(self._keys.model(version))
                 self._redis.hdel(self._keys.models, str(version))

@@ -21,12 +21,16 @@ def snapshots(store: Store, progress: Callable[[int, int], None]) -> Iterator[Sn
         progress(min(start + _USERS_AT_A_TIME, len(users)), len(users))
 
 
-def read_tastes(store: Store, recipe: Recipe, progress: Callable[[int, int], None]) -> tuple[Tastes, int]:
-    """Everyone's tastes, and the number of events behind them."""
+def read_tastes(
+    store: Store, recipe: Recipe, progress: Callable[[int, int], None]
+) -> tuple[list[str], Tastes, int]:
+    """The users, their tastes, and the number of events behind those."""
+    users: list[str] = []
     parts, events = [score(Histories.unpack([]), recipe)], 0
     for snapshot in snapshots(store, progress):
         histories = Histories.unpack(snapshot.histories)
         parts.append(score(histories, recipe))
+        users += snapshot.users
         events += len(histories.records)
     indptr = np.cumsum(np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]))
-    return Tastes(indptr, *map(np.concatenate, list(zip(*parts, strict=True))[1:])), events
+    return users, Tastes(indptr, *map(np.concatenate, list(zip(*parts, strict=True))[1:])), events

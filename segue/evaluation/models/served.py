@@ -11,6 +11,7 @@ from segue.evaluation.recommender import Batch, Lists, Recommender
 from segue.model import fit_model
 from segue.recipe import ListSpec
 from segue.scoring import score
+from segue.selftune import self_tune
 from segue.settings import Settings
 from segue.vocabulary import Vocabulary
 
@@ -27,7 +28,7 @@ class Refit:
             return
         tastes = score(train.histories(), self._settings)
         vocabulary = Vocabulary.of(tastes.tracks)
-        recipe = self._settings.recipe
+        recipe = self_tune(tastes, self._settings)
         self.model, self.losses = fit_model(tastes, vocabulary, train.names_of(vocabulary.codes), recipe)
         self.trending, self._train = TrendingTracks(self._settings).fit(train), train
 

@@ -1,0 +1,58 @@
+"""A quick measure of a model on withheld tracks, for the refit's gate and its self-tuning."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from segue.evaluation.metrics import find_hits, ndcg
+from segue.model import Model
+from segue.ranking import rank
+from segue.recipe import Follows, ListSpec
+from segue.scoring import Tastes
+
+PLACES = 20
+_QUESTIONS_AT_A_TIME = 512
+
+
+class Quiz(NamedTuple):
+    """Question q shows the model one user of `shown`, and wants the tracks of that user in `withheld`."""
+
+    shown: Tastes
+    withheld: Tastes
+    follows: Follows
+
+    def __len__(self) -> int:
+        return len(self.shown.indptr) - 1
+
+    def put_to(self, model: Model) -> "Answers":
+        spec, marks, listed = (
+            ListSpec(size=PLACES, follows=self.follows),
+            [np.empty(0)],
+            [np.empty(0, np.int32)],
+        )
+        for start in range(0, len(self), _QUESTIONS_AT_A_TIME):
+            some = np.arange(start, min(start + _QUESTIONS_AT_A_TIME, len(self)))
+            found, wanted = rank(model, self.shown.of_users(some), spec), self.withheld.of_users(some)
+            hits = find_hits(
+                found.indptr, found.rows, wanted.indptr, model.vocabulary.rows(wanted.tracks), PLACES
+            )
+            marks.append(ndcg(hits, np.diff(wanted.indptr), PLACES) * found.placed)
+            listed.append(found.rows)
+        return Answers(np.concatenate(marks), len(np.unique(np.concatenate(listed))))
+
+
+class Answers(NamedTuple):
+    marks: np.ndarray  # Each question's NDCG.
+    variety: int  # Distinct tracks in all the lists.
+
+    def lead_over(self, other: "Answers") -> float:
+        """How much better these are, in standard errors of the difference."""
+        gains = self.marks - other.marks
+        return float(gains.mean() * np.sqrt(len(gains)) / (gains.std() + 1e-12))
+
+
+def quiz_of(tastes: Tastes, shown: np.ndarray, withheld: np.ndarray, follows: Follows) -> Quiz:
+    """One question for each user who has both a shown entry and a withheld one that they liked."""
+    given, wanted = tastes.where(shown), tastes.where(withheld & (tastes.scores > 0))
+    askable = np.flatnonzero((np.diff(given.indptr) > 0) & (np.diff(wanted.indptr) > 0))
+    return Quiz(given.of_users(askable), wanted.of_users(askable), follows)
