@@ -59,15 +59,16 @@ class Converter:
         return (rows for rows in self.table.batches(self._layout.columns) if len(rows))
 
     def convert(self, rows: pl.DataFrame) -> Converted:
-        cells = self._cells(rows)
+        cells, all_known = self._cells(rows), True
         if "action" in cells:
-            cells = cells.with_columns(self._actions.read(_text(cells["action"])))
+            actions, all_known = self._actions.read(_text(cells["action"]))
+            cells = cells.with_columns(actions)
         cells, left_out = self._without_left_out(cells)
         values, broken = self._values(cells)
         events = self._events(values)
         now = time.time_ns() // 1000
         bad_rows = BadRows()
-        if broken or cells[FAULT].count() or not plainly_valid(events, self._actions.known, now):
+        if broken or cells[FAULT].count() or not (all_known and plainly_valid(events, now)):
             broken = [
                 (pl.lit(cells[FAULT].is_not_null()), FAULT, ""),
                 *broken,

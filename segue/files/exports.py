@@ -10,7 +10,7 @@ from segue.files.delimited import DelimitedTable
 from segue.files.json_table import LISTED_UNDER, JsonTable
 from segue.files.layout import Layout, flagged_columns, tidy_name, track_by_name
 from segue.files.meaning import left_early
-from segue.files.names import key
+from segue.files.names import KNOWN, key
 from segue.files.options import FileOptions
 from segue.files.table import NotEvents, Table, first_rows, with_all
 
@@ -208,9 +208,10 @@ class Exports:
             return _export("Last.fm scrobbles", ("1", "3", "4"), default="listen") if dated else None
         names = {key(name.partition("#")[0]): name for name in table.columns if key(name)}
         time = next((names[name] for name in ("uts", "date", "time") if name in names), None)
-        usual = {"artist", "track", "album", "albumid", "artistmbid", "albummbid", "trackmbid", "utctime"}
-        usual |= {"userid"} if "album" in names else set()
-        if time is None or not {"artist", "track"} <= names.keys() or len(names.keys() - usual) != 1:
+        # Libre.fm may add a user id. Any other name that Segue knows makes this a table like any other.
+        usual = {"artist", "track", "albumid", "artistmbid", "utctime", *["userid"] * ("album" in names)}
+        others = (names.keys() & KNOWN) - usual
+        if time is None or self._options.user or not {"artist", "track"} <= names.keys() or len(others) != 1:
             return None
         user = _text(names["userid"]) if "userid" in names else time.partition("#")[2] or None
         fields = (names["artist"], names["track"], time)

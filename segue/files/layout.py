@@ -46,7 +46,7 @@ def track_by_name(artist: pl.Expr, title: pl.Expr) -> pl.Expr:
 def tidy_name(name: pl.Expr) -> pl.Expr:
     text = (
         name.cast(pl.String)
-        .str.replace_all(r"[\t\n\r]+", " ")
+        .str.replace_all(r"[\s&&[^ ]]+", " ")
         .str.replace_all(r"\p{Cc}", "")
         .str.strip_chars()
     )

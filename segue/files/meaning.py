@@ -1,5 +1,8 @@
 """The event contract over whole columns. A test holds it equal to `segue.events`."""
 
+import math
+from typing import Any
+
 import polars as pl
 
 from segue.codes import BUILT_IN
@@ -39,11 +42,11 @@ class Actions:
         if options.default_action is not None:
             self._checked(options.default_action, "--default-action")
 
-    def read(self, cells: pl.Series) -> pl.Series:
-        """A name that is not known stays as it is, and one to leave out becomes `none`."""
+    def read(self, cells: pl.Series) -> tuple[pl.Series, bool]:
+        """Our names, and whether all are known. An unknown one stays, and one to leave out becomes `none`."""
         ours = {name: self._ours(name) for name in cells.unique().drop_nulls()}
         changed = {theirs: action for theirs, action in ours.items() if action != theirs}
-        return cells.replace(changed) if changed else cells
+        return cells.replace(changed) if changed else cells, set(ours.values()) <= {*self.known, None}
 
     def _ours(self, theirs: str) -> str | None:
         folded = theirs.strip().lower()
@@ -108,25 +111,17 @@ def rules(actions: list[str], now: int) -> list[Rule]:
     ]
 
 
-def plainly_valid(events: pl.DataFrame, actions: list[str], now: int) -> bool:
-    """A quick test of the columns' extremes. When it fails, `rules` finds the rows."""
-    sizes = pl.col("user", "track").str.len_bytes()
-    return (
-        not events.is_empty()
-        and events.select(
-            pl.all_horizontal(
-                pl.col("user", "track", "action", "time", "amount").null_count() == 0,
-                sizes.min() > 0,
-                sizes.max() <= MAX_ID_LENGTH,
-                pl.col("action").unique().is_in(actions).all(),
-                pl.col("time").min() >= 0,
-                pl.col("time").max() <= latest_time(now),
-                pl.col("amount").min() > 0,
-                pl.col("amount").max() <= MAX_AMOUNT,
-            )
-        ).item()
-        is True
-    )
+def plainly_valid(events: pl.DataFrame, now: int) -> bool:
+    """A quick test of the extremes of all but the action. When it fails, `rules` finds the rows."""
+    if any(events[name].has_nulls() for name in ("user", "track", "action", "time", "amount")):
+        return False
+    limits: list[tuple[Any, float, float]] = [
+        (events["user"].str.len_bytes(), 1, MAX_ID_LENGTH),
+        (events["track"].str.len_bytes(), 1, MAX_ID_LENGTH),
+        (events["time"], 0, latest_time(now)),
+        (events["amount"], math.ulp(0), MAX_AMOUNT),
+    ]
+    return events.is_empty() or all(low <= cells.min() and cells.max() <= high for cells, low, high in limits)
 
 
 def latest_time(now: int) -> int:

@@ -150,6 +150,7 @@ SCROBBLES = {
         "me",
         "+ACM- Data export from Libre.fm,,\n# more\nArtist,track,Time\nOasis,Wonderwall,1699999980\n",
     ),
+    "annotated.csv": ("me", "Artist,Track,Time,Notes\nOasis\u00a0,Wonderwall,1699999980,good\n"),
     "ann_lb-2023-11-15.json": ("ann", [LISTEN]),
     "listenbrainz-api.json": ("ann", {"payload": {"count": 1, "user_id": "ann", "listens": [LISTEN]}}),
 }
