@@ -1,6 +1,7 @@
 """The Faust app: one agent that hands whole batches to the processor, and a timer for its chores."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -21,6 +22,7 @@ from streams import adapter
 from streams.chores import Chores
 from streams.fetch import Fetch
 from streams.processor import Processor
+from streams.warmup import warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -101,6 +103,8 @@ def run(settings: Settings) -> None:
         topics.ensure()
         topics.require(settings.sources)
     with limit(1):
+        warm_up(settings.recipe)
+        gc.freeze()  # Or each full collection would walk every module, in the middle of a batch.
         asyncio.run(_serve(processor))
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from segue.errors import InvalidSettings
 from segue.recipe import ListSpec
-from segue.settings import Settings, load_settings, write_settings
+from segue.settings import Settings, Source, load_settings, write_settings
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "settings.md"
 
@@ -77,7 +77,7 @@ def test_the_reference_page_matches_the_code():
             f"`{str(field.default).lower()}`" if field.default not in (None, {}, [], ()) else "",
             field.description,
         )
-        for model in (Settings, ListSpec)
+        for model in (Settings, ListSpec, Source)
         for name, field in model.model_fields.items()
     ]
     assert sorted(rows) == sorted(expected)

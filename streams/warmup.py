@@ -1,0 +1,24 @@
+"""Loads or compiles the kernels before the first event, which would otherwise wait for them."""
+
+import numpy as np
+
+from segue.catalogue import Catalogue
+from segue.codes import PLAY, track_code
+from segue.events import Event
+from segue.history import Histories, pack
+from segue.maths.neighbours import Neighbours
+from segue.model import Model
+from segue.ranking import rank
+from segue.recipe import ListSpec, Recipe
+from segue.scoring import score
+from segue.vocabulary import Vocabulary
+
+
+def warm_up(recipe: Recipe) -> None:
+    names = sorted("abc", key=track_code)
+    vocabulary = Vocabulary(np.array(list(map(track_code, names)), np.uint64))
+    recipe = recipe.model_copy(update={"alpha": 1.0, "regularization": 1.0})
+    model = Model(recipe, vocabulary, names, np.eye(3, 4, dtype=np.float32), Neighbours.none(3))
+    additions, _ = pack([Event("user", "a", PLAY, 1, 1.0)])
+    tastes = score(Histories.unpack(list(additions.values())), recipe)
+    rank(model, tastes, ListSpec(diversity=0.5), Catalogue().shelf(vocabulary))
