@@ -22,12 +22,12 @@ def run(large: bool) -> Iterator[Comparison]:
     for name, matrix in real_sets():
         users = np.random.default_rng(0).choice(matrix.shape[0], 256, replace=False)
         yield from compare(
-            f"{name}, 64 factors", ALS(64, iterations=6, frequency_scaling=0.5).fit(matrix), matrix[users]
+            f"{name}, 64 factors", ALS(64, iterations=6, frequency_scaling=0.75).fit(matrix), matrix[users]
         )
     for size in [(20_000, 20_000, 1_000_000)] + large * [(200_000, 500_000, 10_000_000)]:
         name, matrix = generated(*size)
         for width in WIDTHS:
-            model = ALS(width, iterations=6, frequency_scaling=0.5).fit(matrix)
+            model = ALS(width, iterations=6, frequency_scaling=0.75).fit(matrix)
             for length, users in BATCHES.items():
                 case = f"{name}, {width} factors, {length} tracks"
                 yield from compare(case, model, histories(matrix, users, length))

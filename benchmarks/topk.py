@@ -29,7 +29,7 @@ def run(large: bool) -> Iterator[Comparison]:
         users = np.random.default_rng(0).choice(np.flatnonzero(np.diff(matrix.indptr)), BATCH, replace=False)
         big = matrix.shape[1] >= 100_000
         for width in widths:
-            model = ALS(width, iterations=6, frequency_scaling=0.5).fit(matrix)
+            model = ALS(width, iterations=6, frequency_scaling=0.75).fit(matrix)
             items, vectors, case = model.item_factors, model.user_factors[users], f"{name}, {width} factors"
             yield from compare(case, items, vectors, matrix[users], 8 if big else None)
             if big:

@@ -21,7 +21,6 @@ from segue.maths.weights import (
     CONFIDENCES,
     extra_confidence,
     item_penalties,
-    penalties,
     suggested_alpha,
     suggested_regularization,
 )
@@ -137,7 +136,7 @@ class ALS:
             users, items = int(np.count_nonzero(user_counts)), int(np.count_nonzero(item_counts))
             ridge = suggested_regularization(scores.data, users, items, alpha, self.confidence)
         return (
-            Side(by_user, self.factors, penalties(user_counts, len(item_counts), ridge, scaling)),
+            Side(by_user, self.factors, np.full(len(user_counts), ridge, np.float32)),
             Side(by_item, self.factors, item_penalties(item_counts, ridge, scaling)),
             alpha,
             ridge,

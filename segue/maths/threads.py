@@ -1,14 +1,16 @@
 """Thread counts, set on purpose: BLAS threads nested inside kernel threads can cost 20x in a container."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 import joblib
 import numpy as np  # noqa: F401  (loads the BLAS that `limit` must find)
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _kernel_threads: ContextVar[int | None] = ContextVar("kernel_threads", default=None)
 
@@ -23,6 +25,12 @@ def kernel_threads() -> int:
     return _kernel_threads.get() or available_cpus()
 
 
+@lru_cache(maxsize=1)
+def _libraries(modules_imported: int) -> ThreadpoolController:
+    """Find the BLAS libraries. That takes milliseconds, and only an import can bring in another."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 class _BlasLimits:
     """BLAS has one count for the whole process, so limits that overlap agree on the lowest."""
 
@@ -34,14 +42,14 @@ class _BlasLimits:
     def hold(self, threads: int) -> None:
         with self._lock:
             self._held.append(threads)
-            applied = threadpool_limits(min(self._held), user_api="blas")
+            applied = _libraries(len(sys.modules)).limit(limits=min(self._held))
             self._first = self._first or applied
 
     def release(self, threads: int) -> None:
         with self._lock:
             self._held.remove(threads)
             if self._held:
-                threadpool_limits(min(self._held), user_api="blas")
+                _libraries(len(sys.modules)).limit(limits=min(self._held))
             else:
                 self._first.restore_original_limits()
                 self._first = None

@@ -32,23 +32,15 @@ def extra_confidence(scores: ArrayLike, alpha: float, confidence: str = "log") -
     return np.minimum(extra, np.float32(MAX_EXTRA), out=extra)
 
 
-def penalties(
-    counts: ArrayLike, others: int, regularization: float, frequency_scaling: float = 0.0
+def item_penalties(
+    counts: ArrayLike, regularization: float, frequency_scaling: float, mean: float | None = None
 ) -> NDArray[np.float32]:
-    """Return the ridge penalty of users who have `counts` entries among `others` items.
-
-    It is `regularization` for all of them: `frequency_scaling` acts on items only.
-    """
-    return np.full(np.shape(counts), regularization, np.float32)
-
-
-def item_penalties(counts: ArrayLike, regularization: float, frequency_scaling: float) -> NDArray[np.float32]:
     """Return regularization·((1 + count / mean count) / 2)^frequency_scaling for each item.
 
-    The mean is over the items that have entries, so an item of average popularity pays `regularization`.
+    Unless given, the mean is over the items that have entries, so an average item pays `regularization`.
     """
     counts = np.asarray(counts)
-    mean = max(1.0, counts.sum() / max(1, np.count_nonzero(counts)))
+    mean = mean or max(1.0, counts.sum() / max(1, np.count_nonzero(counts)))
     return (regularization * ((1 + counts / mean) / 2) ** frequency_scaling).astype(np.float32)
 
 
@@ -72,4 +64,5 @@ def suggested_regularization(
         chunk = scores[first : first + _CHUNK]
         targets = (1 + extra_confidence(chunk, alpha, confidence)) * (chunk > 0)
         squares += float(np.square(targets, out=targets).sum())
-    return _SHARE_OF_NOISE * (math.sqrt(squares / users) + math.sqrt(squares / items)) if squares else 1.0
+    squares = max(squares, len(scores), 1)  # a log of dislikes must not leave the penalty near zero
+    return _SHARE_OF_NOISE * (math.sqrt(squares / max(users, 1)) + math.sqrt(squares / max(items, 1)))

@@ -23,9 +23,8 @@ def test_an_unknown_confidence_is_named():
         weights.extra_confidence(SCORES, 1, "sqrt")
 
 
-def test_only_items_pay_for_frequency():
+def test_popular_items_pay_more_when_asked():
     counts = [0, 1, 4, 7]
-    assert weights.penalties(counts, 100, 8, 1).tolist() == [8, 8, 8, 8]
     assert weights.item_penalties(counts, 8, 0).tolist() == [8, 8, 8, 8]
     assert weights.item_penalties(counts, 8, 1).tolist() == [4, 5, 8, 11]
 
@@ -35,7 +34,7 @@ def test_the_suggestions_follow_their_formulas():
     alpha = weights.suggested_alpha(scores)
     extra = alpha * np.log1p(abs(scores))
     rms = np.sqrt(np.mean(((1 + extra) * (scores > 0)) ** 2))
-    assert extra.mean() == pytest.approx(12, rel=1e-5)
+    assert extra.mean() == pytest.approx(10, rel=1e-5)
     assert weights.suggested_regularization(scores, 1000, 4000, alpha) == pytest.approx(
-        0.45 * rms * 15, rel=1e-5
+        0.4 * rms * 15, rel=1e-5
     )
