@@ -78,7 +78,7 @@ class Client:
         from segue.erasure import erasure_now, send_erasure
 
         self.flush()
-        send_erasure(self._sender, erasure_now(self.settings, checked_id(user, "user")))
+        send_erasure(self._sender, erasure_now(self._store, checked_id(user, "user")))
         self.flush(applied=True)
 
     def export(self, user: str | int) -> dict[str, Any]:

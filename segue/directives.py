@@ -52,15 +52,21 @@ class SetRules(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     time: str | float | None = None
 
 
-class Forget(msgspec.Struct, forbid_unknown_fields=True):
+class Forget(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """An erasure. It is sent to every partition, so the user's later events never overtake it."""
 
     forget: str
     time: Annotated[int, msgspec.Meta(gt=0, lt=2**53)]  # Microseconds. Of two erasures, the later stands.
     before: dict[str, int]  # Where each partition stood, keyed by `place`.
+    # Where each stood when the mark came back from a backup. The user may have returned long before
+    # that, so a restored erasure takes only what is undated or dated up to its own time.
+    restored: dict[str, int] = {}
 
-    def covers(self, place: str, offset: int) -> bool:
-        return offset < self.before.get(place, 0)
+    def covers(self, place: str, offset: int, time: int) -> bool:
+        """Whether it erases something of that time in the record at that offset."""
+        if offset < self.before.get(place, 0):
+            return True
+        return time <= self.time and offset < self.restored.get(place, 0)
 
 
 def place(topic_identity: str, partition: int) -> str:

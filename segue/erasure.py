@@ -8,17 +8,27 @@ from segue.broker import Topics
 from segue.directives import Forget, place
 from segue.sender import Sender
 from segue.settings import Settings
+from segue.store import Store
 
 
-def erasure_now(settings: Settings, user: str) -> Forget:
-    """An erasure that covers everything that Kafka holds at this moment."""
+def places_now(settings: Settings) -> dict[str, int]:
+    """Where each partition that can hold events ends at this moment."""
     with Topics(settings) as topics:
         topics.ensure()
-        before: dict[str, int] = {}
+        ends: dict[str, int] = {}
         for topic in (settings.events_topic, *settings.sources):
             identity = topics.identity(topic)
-            before |= {place(identity, n): end for n, (_, end) in topics.offsets(topic).items()}
-    return Forget(user, time.time_ns() // 1000, before)
+            ends |= {place(identity, n): end for n, (_, end) in topics.offsets(topic).items()}
+    return ends
+
+
+def erasure_now(store: Store, user: str) -> Forget:
+    """An erasure that covers everything that Kafka holds at this moment."""
+    with store.reaching():
+        last = store.users.erasures([user]).get(user)
+    # One that is not later than the last would be ignored, and that came from another machine's clock.
+    moment = max(time.time_ns() // 1000, last.time + 1 if last else 0)
+    return Forget(user, moment, places_now(store.settings))
 
 
 def send_erasure(sender: Sender, erasure: Forget) -> None:

@@ -21,6 +21,7 @@ class Batch:
     entries: list[tuple[Entry, int]] = field(default_factory=list)
     rules: dict[str, tuple[bytes, int]] = field(default_factory=dict)  # Each user's latest, and their time.
     erasures: list[Forget] = field(default_factory=list)
+    relisted: list[str] = field(default_factory=list)  # Users who need new lists though nothing is added.
     rejects: list[tuple[Any, Reject]] = field(default_factory=list)  # Each with the record that it came in.
 
 
@@ -53,7 +54,9 @@ class Decoder:
                 if topic == catalogue:
                     batch.entries += valid
                 elif erasures or topic != own:
-                    batch.events += [e for e in valid if e and not _erased(e.user, record, fetch, erasures)]
+                    batch.events += [
+                        e for e in valid if e and not _erased(e.user, e.time, record, fetch, erasures)
+                    ]
                 else:
                     batch.events += valid
         return batch
@@ -75,7 +78,7 @@ class Decoder:
                 given = msgspec.json.decode(record.value, type=SetRules)
                 user, moment = checked_id(given.user, "user"), checked_time(given.time, sent_at(record))
                 if moment >= batch.rules.get(user, (b"", 0))[1] and not _erased(
-                    user, record, fetch, erasures
+                    user, moment, record, fetch, erasures
                 ):
                     batch.rules[user] = msgspec.json.encode(given.rules), moment
             else:
@@ -85,7 +88,7 @@ class Decoder:
         return []
 
 
-def _erased(user: str, record: Any, fetch: Fetch, erasures: Mapping[str, Forget]) -> bool:
+def _erased(user: str, time: int, record: Any, fetch: Fetch, erasures: Mapping[str, Forget]) -> bool:
     if user not in erasures:
         return False
-    return erasures[user].covers(place(fetch.identities[record.topic], record.partition), record.offset)
+    return erasures[user].covers(place(fetch.identities[record.topic], record.partition), record.offset, time)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 
 from segue.broker import Topics
+from segue.directives import Forget, place
 from segue.errors import Unavailable
 from segue.store import Store
 from segue.store.progress import Partition
@@ -37,6 +38,18 @@ class Positions:
             return None
         self.identities = identities
         return offsets
+
+    def reread_sources(self, erasure: Forget) -> None:
+        """A team's own topic holds no erasure, so one applied late also took the user's return from it."""
+        progress = self._store.progress
+        for partition, offset in progress.read().offsets.items():
+            if partition.topic in self._store.settings.sources:
+                stood = erasure.before.get(
+                    place(progress.identity(partition.topic), partition.number), offset
+                )
+                if stood < offset:
+                    progress.move(partition, stood)  # Whoever reads it now cannot advance, and goes back.
+                    self.rewind = True
 
     def _resume_at(
         self, partition: Partition, stored: int | None, first: int, end: int, topics: Topics

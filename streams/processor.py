@@ -61,7 +61,9 @@ class Processor(Service):
         """Append, then score, solve, rank and publish. False if the batch must be decoded again."""
         additions, names = pack(batch.events)
         self._save_names(names)
-        latest = dict.fromkeys(batch.rules, 0) | {event.user: event.time for event in batch.events}
+        latest = dict.fromkeys([*batch.rules, *batch.relisted], 0) | {
+            event.user: event.time for event in batch.events
+        }
         users, playbacks = list(latest), playbacks_by_user(batch.events)
         for start in range(0, len(users), USERS_AT_A_TIME):
             some = users[start : start + USERS_AT_A_TIME]
@@ -82,7 +84,11 @@ class Processor(Service):
         if batch.erasures:
             lists = list(self.store.models.edition().list_specs())
             for erasure in {(e.forget, e.time): e for e in batch.erasures}.values():
-                self.store.users.forget(erasure, lists)
+                erased = self.store.users.forget(erasure, lists)
+                if erased.later_events:
+                    self.positions.reread_sources(erasure)
+                if erased.back and erasure.restored:
+                    batch.relisted.append(erasure.forget)
         if batch.entries:
             heard = self.store.tracks.names([track_code(str(entry.track)) for entry, _ in batch.entries])
             self.store.catalogue.save(batch.entries, [name is not None for name in heard])

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from segue.directives import Entry
+from segue.events import exact_timestamp
 from segue.keys import Keys
 
 FIELDS = ("title", "artist", "tags", "available")
@@ -58,13 +59,10 @@ class CatalogueStore:
     def entries(self, tracks: Sequence[str]) -> list[Entry]:
         """A track that the catalogue lacks gets an entry with nothing but its id."""
         found = []
-        for start in range(0, len(tracks), _TRACKS_A_CALL):
-            some = tracks[start : start + _TRACKS_A_CALL]
-            columns = [self._redis.hmget(key, some) for key in self._hashes]
-            for track, *stored in zip(some, *columns, strict=True):
-                values = [value and msgspec.json.decode(value[_TIME_DIGITS:]) for value in stored]
-                time = max((int(value[:_TIME_DIGITS]) for value in stored if value), default=0)
-                found.append(Entry(track, *values, time=time / 1e6 or "undated"))  # type: ignore[misc]
+        for track, *stored in self._stored(tracks):
+            values = [value and msgspec.json.decode(value[_TIME_DIGITS:]) for value in stored]
+            time = max((int(value[:_TIME_DIGITS]) for value in stored if value), default=0)
+            found.append(Entry(track, *values, time=time / 1e6 or "undated"))  # type: ignore[misc]
         return found
 
     def changes(self, after: int) -> Iterator[tuple[list[Entry], int]]:
@@ -74,10 +72,30 @@ class CatalogueStore:
             after = int(found[-1][1])
             yield self.entries([track.decode() for track, _ in found]), after
 
-    def scan(self) -> Iterator[list[Entry]]:
-        """Every entry, in groups."""
-        tracks = sorted(
-            {track.decode() for track, _ in self._redis.zscan_iter(self._keys.catalogue_log, count=5000)}
-        )
+    def newest(self) -> Iterator[str]:
+        """The tracks, the last to change first. One that changes meanwhile may be missed."""
+        log, before = self._keys.catalogue_log, "+inf"
+        while found := self._redis.zrevrangebyscore(log, before, 1, 0, 5000, withscores=True):
+            before = f"({int(found[-1][1])}"
+            yield from (track.decode() for track, _ in found)
+
+    def tracks(self) -> Iterator[str]:
+        """Every track that has an entry. Some may come twice."""
+        return (track.decode() for track, _ in self._redis.zscan_iter(self._keys.catalogue_log, count=5000))
+
+    def dated_entries(self, tracks: Sequence[str]) -> Iterator[Entry]:
+        """Entries that would set each field again with its own time."""
+        for track, *stored in self._stored(tracks):
+            by_time: dict[int, dict[str, Any]] = {}
+            for field, value in zip(FIELDS, stored, strict=True):
+                if value:
+                    fields = by_time.setdefault(int(value[:_TIME_DIGITS]), {})
+                    fields[field] = msgspec.json.decode(value[_TIME_DIGITS:])
+            for time, fields in (by_time or {0: {}}).items():
+                yield Entry(track, **fields, time=exact_timestamp(time))
+
+    def _stored(self, tracks: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        """Each track, followed by the stored value of each field."""
         for start in range(0, len(tracks), _TRACKS_A_CALL):
-            yield self.entries(tracks[start : start + _TRACKS_A_CALL])
+            some = tracks[start : start + _TRACKS_A_CALL]
+            yield from zip(some, *(self._redis.hmget(key, some) for key in self._hashes), strict=True)

@@ -131,6 +131,10 @@ class ProgressStore:
         """Record which topic of that name the offsets belong to. True if they belonged to another."""
         return bool(self._adopt([self._keys.progress], [f"{topic}:", identity]))
 
+    def identity(self, topic: str) -> str:
+        """That of the topic whose offsets are stored."""
+        return (self._redis.hget(self._keys.progress, f"{topic}:") or b"").decode()
+
     def add_outcomes(self, counts: Mapping[tuple[str, str], int]) -> None:
         values = [v for (via, end), n in counts.items() for v in (f"{end}:{via}", f"{end}:{OTHER_VIAS}", n)]
         self._add_outcomes([self._keys.outcomes], [3 * MAX_VIAS, *values])

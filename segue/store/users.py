@@ -11,6 +11,7 @@ which erasure it has allowed for, and is refused if there is another.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -78,17 +79,36 @@ for i = 1, #KEYS, 2 do
 end
 """
 
-# KEYS: the state, the history and the lists. `listed` passes the revision, so that nothing read before
-# now, nor the empty history, can be published or compacted. Returns whether the user has come back.
+# KEYS: the state, the history and the lists. ARGV: the time, the erasure, and 1 if it keeps what is later.
+# `listed` passes the revision, so that nothing read before now, nor the empty history, can be published or
+# compacted. A record has 20 bytes, and its time is the top 52 bits of the first 8.
 _FORGET = """
-if tonumber(ARGV[1]) > (tonumber(redis.call('HGET', KEYS[1], 'forgotten')) or 0) then
+local time, later = tonumber(ARGV[1]), {}
+local held = redis.call('HMGET', KEYS[1], 'forgotten', 'rules', 'ruled')
+if time > (tonumber(held[1]) or 0) then
+    local history = redis.call('GET', KEYS[2]) or ''
+    for at = 1, #history, 20 do
+        local low, high = struct.unpack('<I4I4', history, at)
+        if high * 2^20 + math.floor(low / 2^12) > time then later[#later + 1] = history:sub(at, at + 19) end
+    end
     local revision = redis.call('HINCRBY', KEYS[1], 'revision', 1)
     redis.call('DEL', unpack(KEYS))
     redis.call('HSET', KEYS[1], 'forgotten', ARGV[1], 'erasure', ARGV[2],
         'revision', revision, 'compacted', revision, 'listed', revision + 1)
+    if ARGV[3] == '1' then
+        local ruled = (tonumber(held[3]) or 0) > time
+        if ruled then redis.call('HSET', KEYS[1], 'rules', held[2], 'ruled', held[3]) end
+        if ruled or #later > 0 then redis.call('SET', KEYS[2], table.concat(later)) end
+        later = {}
+    end
 end
-return {redis.call('EXISTS', KEYS[2])}
+return {redis.call('EXISTS', KEYS[2]), #later}
 """
+
+
+class Erased(NamedTuple):
+    back: bool  # Whether the user has a history again.
+    later_events: int  # How many of those just erased were dated after the erasure.
 
 
 class Snapshot(NamedTuple):
@@ -168,21 +188,38 @@ class UserStore:
         """Replace each history that is still at its revision. This frees APPEND's spare room too."""
         self._run(self._compact, tidied.users, ("history", "state"), [tidied.revisions, tidied.histories])
 
-    def forget(self, erasure: Forget, lists: Iterable[str]) -> None:
+    def forget(self, erasure: Forget, lists: Iterable[str]) -> Erased:
         """Erase a user, unless this erasure or a later one has been applied."""
         user = erasure.forget
         self._redis.sadd(self._keys.forgotten, user)
-        if (last := self.erasures([user]).get(user)) and last.time >= erasure.time:
-            return
+        last = self.erasures([user]).get(user)
+        if last and last.time >= erasure.time and self._redis.exists(self._keys.user(user, "history")):
+            return Erased(True, 0)
         # Out of the set first, so that an append by a user who has come back cannot be undone by it.
+        # Each partition's copy does this again, as that partition's processor may have enrolled them since.
         self._redis.zrem(self._keys.users, user)
-        parts = ("state", "history", *lists)
-        [back] = self._run(self._forget, [user], parts, [[erasure.time], [msgspec.json.encode(erasure)]])
+        self._redis.zrem(self._keys.first_listeners, user)
+        values: list[Any] = [[erasure.time], [msgspec.json.encode(erasure)], [int(bool(erasure.restored))]]
+        back, later = self._run(self._forget, [user], ("state", "history", *lists), values)
         if back:
             self.enrol({user: erasure.time})
+        return Erased(bool(back), later)
 
-    def forgotten(self) -> list[str]:
-        return sorted({user.decode() for user in self._redis.sscan_iter(self._keys.forgotten, count=5000)})
+    def forgotten(self) -> Iterator[str]:
+        """Everyone who has had an erasure. Some may come twice."""
+        return (user.decode() for user in self._redis.sscan_iter(self._keys.forgotten, count=5000))
+
+    def forgotten_among(self, users: Sequence[str]) -> list[str]:
+        marked = self._redis.smismember(self._keys.forgotten, users) if users else ()
+        return list(compress(users, marked))
+
+    def own_rules(self, users: Sequence[str]) -> dict[str, tuple[bytes, int]]:
+        """The rules of each of these users who has some, with their time."""
+        pipeline = self._redis.pipeline(transaction=False)
+        for user in users:
+            pipeline.hmget(self._keys.user(user, "state"), "rules", "ruled")
+        found = zip(users, pipeline.execute(), strict=True)
+        return {user: (rules, int(time)) for user, (rules, time) in found if rules}
 
     def erasures(self, users: Sequence[str]) -> dict[str, Forget]:
         """The last erasure of each of these users who has had one."""
