@@ -1,88 +1,136 @@
-"""Sends a table of events through Kafka, no faster than the stream applies them."""
+"""Loads past events, and the rest of a backup, through Kafka.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+The stream reads a user's whole history each time it adds to it. In the order of time, every round would touch
+most users, and the work would grow with the square of the file. So the rows are regrouped by user first.
+"""
 
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from functools import cached_property
+from itertools import islice
+
+import msgspec
 import polars as pl
 
-from segue.events import UNDATED
-from segue.sender import RECORD_BYTES, Sender
+from segue.directives import Entry, Forget, SetRules
+from segue.erasure import places_now
+from segue.events import UNDATED, checked_time
+from segue.pacing import USER_WORK, PacedSender
+from segue.sender import RECORD_BYTES
+from segue.spelling import event_line
+from segue.spill import Spill
 from segue.store import Store
-from segue.store.progress import Partition
 
-# Few enough that a live listener's event never waits behind much, and that the embedded broker, which
-# keeps 5 MiB a partition, drops nothing.
-RECORDS_A_ROUND = 6
-_PAUSE_REFITS_SECONDS = 10
+BEFORE_ERASURE = "the user was forgotten, and the row is not dated after that"
+
+_EVENT = ("user", "track", "action", "time", "amount")
+_RULES = pl.Schema({"user": pl.String, "time": pl.Int64, "record": pl.Binary})
+_ROWS_AT_A_TIME = 25_000
 
 
 class Backfill:
-    """`on_wait` is called often while the stream works."""
+    """`on_wait` is called often while rows are read, and while the stream works."""
 
     def __init__(self, store: Store, on_wait: Callable[[], None] = lambda: None) -> None:
-        self._store = store
-        self._sender = Sender(store.settings)
-        self._on_wait = on_wait
-        self._round = 0
-        self._previous: Mapping[Partition, int] = {}
-        self.events = 0
+        self._store, self._on_wait = store, on_wait
+        self._allowed_for: dict[str, int] = {}
+        self.total: int | None = None
+        """The events that were read, once all have been."""
+        self.events = self.entries = self.rules = self.erasures = 0
+        self.left_out: Counter[str] = Counter()
 
-    def run(self, frames: Iterable[pl.DataFrame]) -> None:
-        """Return once every event is in its user's history and lists."""
-        with self._store.reaching():
-            self._store.progress.mark_importing(_PAUSE_REFITS_SECONDS)
-            try:
-                for frame in frames:
-                    for record, events in records(frame):
-                        self._send(record)
-                        self.events += events
-                self._sender.flush()
-                self._wait_for(self._sender.ends)
-            finally:
-                self._sender.close()
-                self._store.progress.mark_importing(0)
+    def run(
+        self,
+        frames: Iterable[pl.DataFrame],
+        directives: Iterable[Entry | SetRules | Forget] = (),
+        *,
+        one_file: bool = False,
+    ) -> None:
+        """Return once every event is in its user's history and lists.
 
-    def _send(self, record: bytes) -> None:
-        self._sender.send_record(record)
-        self._round += 1
-        if self._round == RECORDS_A_ROUND:  # The stream works on one round while the next is made.
-            self._sender.flush()
-            self._wait_for(self._previous)
-            self._round, self._previous = 0, self._sender.ends
+        The rows of `one_file` that holds a user's erasure came after that erasure, whatever their dates.
+        """
+        with self._store.reaching(), ExitStack() as stack:
+            self._store.redis.ping()
+            events, names, rules = (stack.enter_context(closing(Spill(k))) for k in ("user", "track", "user"))
+            for frame in frames:
+                events.add(frame.select(_EVENT))
+                if "title" in frame:
+                    names.add(_names(frame))
+                self._on_wait()
+            self.total = events.rows
 
-    def _wait_for(self, ends: Mapping[Partition, int]) -> None:
-        def waiting() -> None:
-            self._on_wait()
-            self._store.progress.mark_importing(_PAUSE_REFITS_SECONDS)
+            with PacedSender(self._store, self._on_wait) as sender:
+                self._direct(sender, iter(directives), rules, one_file)
+                # Before the events: a new fact about a track that has been heard makes every list stale.
+                for part in names.parts():
+                    named = _names(part).iter_rows()
+                    self.entries += sender.send_entries(Entry(*row, time=UNDATED) for row in named)
+                sender.settle()
+                for part in self._not_erased(rules):
+                    for record in part["record"]:
+                        sender.send(record, USER_WORK)
+                    self.rules += len(part)
+                for part in self._not_erased(events):
+                    for record, count, users in _records(part):
+                        sender.send(record, users * USER_WORK)
+                        self.events += count
 
-        self._store.progress.wait_until_applied(ends, waiting)
+    def _direct(
+        self,
+        sender: PacedSender,
+        directives: Iterator[Entry | SetRules | Forget],
+        rules: Spill,
+        one_file: bool,
+    ) -> None:
+        """Send the erasures and the catalogue, and put the rules aside until the erasures are applied."""
+        while some := list(islice(directives, 1000)):
+            marks, now = [d for d in some if isinstance(d, Forget)], time.time_ns() // 1000
+            held = self._store.users.erasures([mark.forget for mark in marks])
+            for mark in marks:
+                if one_file:
+                    self._allowed_for[mark.forget] = mark.time
+                if mark.forget not in held or held[mark.forget].time < mark.time:
+                    sender.send_erasure(msgspec.structs.replace(mark, restored=mark.restored | self._places))
+            self.erasures += len(marks)
+            self.entries += sender.send_entries(d for d in some if isinstance(d, Entry))
+            theirs = [d for d in some if isinstance(d, SetRules)]
+            rows = [(str(d.user), checked_time(d.time, now), msgspec.json.encode(d)) for d in theirs]
+            rules.add(pl.DataFrame(rows, _RULES, orient="row"))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return places_now(self._store.settings)
+
+    def _not_erased(self, spill: Spill) -> Iterator[pl.DataFrame]:
+        """Erasures are looked up just before sending, so that one made during the import counts too."""
+        users = self._store.users
+        for part in spill.parts(split=True):
+            for rows in part.sort("user", "time").iter_slices(_ROWS_AT_A_TIME):
+                marks = users.erasures(users.forgotten_among(rows["user"].unique().to_list()))
+                until = {u: mark.time for u, mark in marks.items() if mark.time != self._allowed_for.get(u)}
+                if not until:
+                    yield rows
+                    continue
+                kept = rows.filter(pl.col("time") > pl.col("user").replace_strict(until, default=-1))
+                self.left_out += Counter({BEFORE_ERASURE: len(rows) - len(kept)})
+                yield kept
 
 
-def records(frame: pl.DataFrame) -> Iterator[tuple[bytes, int]]:
-    """JSON arrays of about RECORD_BYTES, each with its number of events. A user's events go together."""
-    ids = pl.struct("user", "track").struct.json_encode().str.head(-1)
-    amount, time = pl.col("amount"), pl.col("time")
-    line = pl.concat_str(
-        ids,
-        pl.lit(',"action":"'),
-        "action",
-        pl.lit('","time":'),
-        pl.when(time == 0).then(pl.lit(f'"{UNDATED}"')).otherwise(_seconds(time)),
-        pl.when(pl.col("action") == "rate")
-        .then(pl.lit(',"rating":') + amount.cast(pl.String))
-        .when(amount != 1)
-        .then(pl.lit(',"count":') + amount.cast(pl.String))
-        .otherwise(pl.lit("")),
-        pl.lit("}"),
+def _names(rows: pl.DataFrame) -> pl.DataFrame:
+    """One title and artist for each track that has either, the same in whatever order the rows come."""
+    named = rows.filter(pl.any_horizontal(pl.col("title", "artist").is_not_null()))
+    return named.group_by("track").agg(pl.max("title", "artist"))
+
+
+def _records(rows: pl.DataFrame) -> Iterator[tuple[bytes, int, int]]:
+    """JSON arrays of about RECORD_BYTES of work, each with its numbers of events and of users."""
+    lines = rows.select(line=event_line(for_people=False), first=pl.col("user").is_first_distinct())
+    work = pl.col("line").str.len_bytes().cast(pl.Int64) + USER_WORK * pl.col("first").cast(pl.Int64)
+    grouped = lines.group_by((work.cum_sum() // RECORD_BYTES).alias("number"), maintain_order=True).agg(
+        pl.col("line").str.join(","), pl.len(), pl.sum("first")
     )
-    lines = frame.sort("user").select(line=line)
-    number = pl.col("line").str.len_bytes().cast(pl.Int64).cum_sum() // RECORD_BYTES
-    grouped = lines.group_by(number.alias("number"), maintain_order=True).agg(
-        pl.col("line").str.join(","), pl.len()
-    )
-    for _, members, count in grouped.iter_rows():
-        yield f"[{members}]".encode(), count
-
-
-def _seconds(microseconds: pl.Expr) -> pl.Expr:
-    fraction = (microseconds % 1_000_000).cast(pl.String).str.zfill(6)
-    return (microseconds // 1_000_000).cast(pl.String) + "." + fraction
+    for _, members, count, users in grouped.iter_rows():
+        yield f"[{members}]".encode(), count, users

@@ -40,26 +40,34 @@ def import_files(
         return
 
     from segue.backfill import Backfill
+    from segue.restore import read_directives
     from segue.store import Store
 
+    def show() -> None:
+        if backfill.total is None:
+            report("Reading", files.fraction_read or 0, 1)
+        else:
+            report("Applying", backfill.events, backfill.total)
+
+    backfill = Backfill(Store(settings), show)
     try:
         with progress() as report:
-            backfill = Backfill(
-                Store(settings),
-                lambda: report(
-                    f"{backfill.events:,} events", files.fraction_read or 0, bool(files.fraction_read)
-                ),
-            )
-            backfill.run(files.batches())
+            backfill.run(files.batches(), read_directives(files), one_file=len(files.layouts) == 1)
     except KeyboardInterrupt:
         say("Stopped. Run the same command to finish: events that were already sent will count once.")
         raise
-    result = {"events": backfill.events, "seconds": round(time.monotonic() - started, 1)} | preview.report(
-        files
-    )
-    if not backfill.events:
+    files.left_out += backfill.left_out
+    others = {"entries": backfill.entries, "rules": backfill.rules, "erasures": backfill.erasures}
+    seconds, set_aside = round(time.monotonic() - started, 1), preview.report(files)
+    if not backfill.total and not any(others.values()):
         raise InvalidFile("No valid event was found, so nothing was imported.")
     if as_json:
-        print_json(result)
-    else:
-        print(f"Imported {backfill.events:,} events in {result['seconds']} s.")
+        print_json({"events": backfill.events, **others, "seconds": seconds, **set_aside})
+        return
+    print(f"Imported {backfill.events:,} events in {seconds} s.")
+    if any(others.values()):
+        print(
+            "Catalogue entries: {entries:,}. Users' rules: {rules:,}. Erasure marks: {erasures:,}.".format(
+                **others
+            )
+        )

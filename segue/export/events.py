@@ -1,4 +1,4 @@
-"""Stored histories as events again, spelt so that reading them back gives the same bytes."""
+"""Stored histories as a table of events, with nothing lost."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,15 @@ import polars as pl
 
 from segue.codes import ACTION_BITS, RATE
 from segue.errors import Unavailable
-from segue.events import UNDATED
 from segue.history import Histories
+from segue.spelling import COUNT, ISO_TIME, RATING
 from segue.store import Store
 
 _ROUNDS_TO_ZERO = 1e-50  # A count must be above 0, and one this small is stored as 0.
 
 
 def events_of(store: Store, users: Sequence[str], stored: Sequence[bytes]) -> pl.DataFrame:
-    """Each user's distinct events, oldest first: user, track, action, time, count and rating."""
+    """Each user's distinct events, oldest first: user, track, action, time in microseconds, and amount."""
     histories = Histories.unpack(stored)
     records = histories.records
     codes, positions = np.unique(records["track"], return_inverse=True)
@@ -23,29 +23,26 @@ def events_of(store: Store, users: Sequence[str], stored: Sequence[bytes]) -> pl
         raise Unavailable(
             "Redis has lost the ids of some tracks. Let `segue stream` catch up, and try again."
         )
-    columns = pl.DataFrame(
+    owners = np.repeat(np.arange(len(users)), histories.lengths)
+    actions = pl.Series((records["stamp"] % (1 << ACTION_BITS)).astype(np.int64))
+    amounts = _shortest(records["amount"])
+    names = store.actions()
+    return pl.DataFrame(
         {
-            "user": pl.Series(users, dtype=pl.String).gather(
-                np.repeat(np.arange(len(users)), histories.lengths)
-            ),
+            "user": pl.Series(users, dtype=pl.String).gather(owners),
             "track": pl.Series(tracks, dtype=pl.String).gather(positions),
-            "code": (records["stamp"] % (1 << ACTION_BITS)).astype(np.int64),
+            "action": actions.replace_strict(
+                names, default="unknown-" + actions.cast(pl.String), return_dtype=pl.String
+            ),
             "time": (records["stamp"] >> ACTION_BITS).astype(np.int64),
-            "amount": _shortest(records["amount"]),
+            "amount": np.where(actions == RATE, amounts, np.maximum(amounts, _ROUNDS_TO_ZERO)),
         }
     )
-    code, time, amount = pl.col("code"), pl.col("time"), pl.col("amount")
-    unnamed = pl.format("unknown-{}", code)
-    return columns.select(
-        "user",
-        "track",
-        action=code.replace_strict(store.actions(), default=unnamed, return_dtype=pl.String),
-        time=pl.when(time > 0)
-        .then(time.cast(pl.Datetime("us")).dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ"))
-        .otherwise(pl.lit(UNDATED)),
-        count=pl.when(code != RATE).then(amount.clip(_ROUNDS_TO_ZERO)),
-        rating=pl.when(code == RATE).then(amount),
-    )
+
+
+def in_full(events: pl.DataFrame) -> pl.DataFrame:
+    """The same events with the fields of the contract: user, track, action, time, count and rating."""
+    return events.select("user", "track", "action", time=ISO_TIME, count=COUNT, rating=RATING)
 
 
 def _shortest(amounts: np.ndarray) -> np.ndarray:

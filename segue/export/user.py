@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from segue.events import checked_id, exact_timestamp
-from segue.export.events import events_of
+from segue.export.events import events_of, in_full
 from segue.store import Store
 
 
@@ -14,7 +14,7 @@ def user_data(store: Store, user: str | int) -> dict[str, Any]:
     user = checked_id(user, "user")
     with store.reaching():
         snapshot = store.users.read([user])
-        events = events_of(store, [user], snapshot.histories)
+        events = in_full(events_of(store, [user], snapshot.histories))
         names = list(store.models.edition().list_specs() or store.settings.lists)
         [lists] = store.users.lists([user], names)
         erasure = store.users.erasures([user]).get(user)

@@ -1,0 +1,39 @@
+"""Reads the whole store a little at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import accumulate, chain, groupby, islice
+
+import polars as pl
+
+from segue.export.events import events_of
+from segue.spill import Spill
+from segue.store import Store
+
+_IDS_AT_A_TIME = 256
+_HISTORY_BYTES = 1 << 20
+
+
+def distinct(ids: Iterable[str]) -> Iterator[list[str]]:
+    """Each id once, in groups. A scan of Redis may repeat one, and undated events read twice would add up."""
+    ids = iter(ids)
+    with closing(Spill("id")) as spill:
+        while some := list(islice(ids, 10_000)):
+            spill.add(pl.DataFrame({"id": some}))
+        for part in spill.parts():
+            yield from (
+                group["id"].to_list() for group in part.unique().sort("id").iter_slices(_IDS_AT_A_TIME)
+            )
+
+
+def user_groups(store: Store, only: str | None) -> Iterator[list[str]]:
+    return distinct(chain.from_iterable(store.users.scan()) if only is None else [only])
+
+
+def event_tables(store: Store, users: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """These users' events, in tables that stay small unless one history is long."""
+    histories = store.users.read(users).histories
+    rows = zip(accumulate(map(len, histories)), users, histories, strict=True)
+    for _, group in groupby(rows, lambda row: row[0] // _HISTORY_BYTES):
+        _, some, stored = zip(*group, strict=True)
+        yield events_of(store, some, stored)
