@@ -54,7 +54,7 @@ class Questions:
                 "The data is too small to split: none of the withheld events has a positive score. "
                 "Give more events."
             )
-        trained = np.unique((users << 32 | rows)[~held]) & 0xFFFFFFFF
+        trained = rows[first_met[~held[first_met]]]
         self.listeners = np.bincount(trained, minlength=len(self.vocabulary))
 
     def batches(self, entries: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:

@@ -19,6 +19,8 @@ from segue.evaluation.recommender import Recommender
 from segue.evaluation.runner import Progress
 from segue.evaluation.space import Space, applied
 from segue.evaluation.splits import CannotSplit
+from segue.scoring import score
+from segue.selftune import tuned_values
 from segue.settings import Settings
 
 # Yields values to try, and is sent the gain that each brought.
@@ -60,14 +62,19 @@ def tune(
     seconds: float = np.inf,
     progress: Progress = lambda *_: None,
 ) -> Tuning:
-    """Try values until the trials or the seconds are spent. A trial that has started is finished."""
+    """Try values until the trials or the seconds are spent. A trial that has started is finished.
+
+    The refit's own tuning runs once, and its values hold in every trial that does not vary them.
+    """
     deadline = time.monotonic() + seconds
+    progress("Measuring the settings as they are", 0, 0)
+    own = tuned_values(score(questions.train.histories(), settings), settings)
+    settings = settings.changed(self_tuning=False, **own or {})
 
     def result(values: dict[str, Any]) -> float:
         models = choose(lists, applied(settings, values)).values()
         return fmean(measure(model.fit(questions.train), questions, metric).value for model in models)
 
-    progress("Measuring the settings as they are", 0, 0)
     before = result({})
     found = search(result, space, metric, method, trials, deadline, questions.plan.seed, progress)
     return Tuning(metric, before, found)
