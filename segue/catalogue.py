@@ -1,10 +1,13 @@
 """What the rules need to know of each track: its artist, its tags, and whether it is available."""
 
+import copy
 import threading
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from segue.codes import track_code
 from segue.directives import Entry
@@ -14,7 +17,7 @@ from segue.vocabulary import Vocabulary
 T = TypeVar("T", bound=Hashable)
 
 _MASK_BYTES = 32 << 20
-_FACTS = np.dtype([("code", "u8"), ("artist", "i4"), ("tag_set", "i4"), ("withdrawn", "?")])
+_FACTS = np.dtype([("code", "u8"), ("artist", "i4"), ("tag_set", "i4"), ("withdrawn", "?"), ("change", "i8")])
 
 
 class TagRule(NamedTuple):
@@ -64,8 +67,9 @@ class Catalogue:
                     self.artists.number(str(e.artist or "")),
                     self._tag_set(e),
                     e.available is False,
+                    change,
                 )
-                for e in entries
+                for change, e in enumerate(entries, serial - len(entries))
             ]
             places = [self._positions.setdefault(code, len(self._positions)) for code, *_ in facts]
             if len(self._positions) > len(self._facts):
@@ -88,6 +92,24 @@ class Catalogue:
             facts = np.zeros(len(tracks), _FACTS)
             facts[places >= 0] = self._facts[places[places >= 0]]
         return Shelf(self, facts)
+
+    def newest_outside(self, vocabulary: Vocabulary, count: int) -> np.ndarray:
+        """Codes of the available tracks with an artist or tags that it lacks, the last to change first."""
+        with self.lock:
+            facts = self._facts[: len(self._positions)].copy()
+        described = (facts["artist"] > 0) | (facts["tag_set"] > 0)
+        facts = facts[described & ~facts["withdrawn"] & (vocabulary.rows(facts["code"].copy()) < 0)]
+        return facts["code"][np.argsort(-facts["change"])[:count]]
+
+    def tags_of_sets(self) -> sparse.csr_array:
+        """Tag sets by tags, with a 1 where a set has the tag."""
+        with self.lock:
+            columns, count = self._sets_with.values(), len(self.tag_sets.values)
+            indptr = np.cumsum([0, *map(len, columns)])
+            sets = np.fromiter(chain.from_iterable(columns), np.int64, indptr[-1])
+        return sparse.csc_array(
+            (np.ones(len(sets), np.float32), sets, indptr), (count, len(indptr) - 1)
+        ).tocsr()
 
     def sets_with_any(self, tags: Iterable[str]) -> np.ndarray:
         """A mask over the tag sets."""
@@ -114,6 +136,14 @@ class Shelf:
         self.has_artists = bool(self.artists.any())
         self._available = ~facts["withdrawn"]
         self._masks: dict[tuple[TagRule, ...], np.ndarray | None] = {}
+
+    def followed_by(self, other: "Shelf") -> "Shelf":
+        joined = copy.copy(self)
+        joined.artists = np.concatenate([self.artists, other.artists])
+        joined.tag_sets = np.concatenate([self.tag_sets, other.tag_sets])
+        joined._available = np.concatenate([self._available, other._available])
+        joined.has_artists, joined._masks = self.has_artists or other.has_artists, {}
+        return joined
 
     def allowed_by(self, spec: ListSpec, own_rule: TagRule | None = None) -> np.ndarray | None:
         """A mask of the available tracks that pass a list's rule and a user's, or None if all do."""

@@ -25,6 +25,9 @@ class Keys:
         self.models = f"{prefix}:{{edition}}:models"
         self.refit = f"{prefix}:{{edition}}:refit"
         self.refit_lock = f"{prefix}:{{edition}}:lock"
+        self.supplement = f"{prefix}:{{edition}}:supplement"
+        self.supplement_lock = f"{prefix}:{{edition}}:supplement:lock"
+        self.first_listeners = f"{prefix}:{{edition}}:supplement:listeners"
         self.catalogue_log = self.catalogue("log")
 
     def catalogue(self, field: str) -> str:

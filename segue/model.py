@@ -9,16 +9,23 @@ import msgspec
 import numpy as np
 
 from segue.learners import LEARNERS, Learner
-from segue.learners.interface import Progress
+from segue.learners.interface import NO_AUDIENCE, Audience, Progress
+from segue.maths.latecomers import Latecomers
 from segue.maths.neighbours import Neighbours, find_neighbours
-from segue.maths.topk import Index
+from segue.maths.stacked import take_stacked
+from segue.maths.topk import Index, Ranked
 from segue.recipe import Recipe
 from segue.scoring import Tastes
+from segue.supplement import Supplement
 from segue.vocabulary import Vocabulary
 
 
 class Model:
-    """Immutable, and swapped whole."""
+    """Immutable, and swapped whole.
+
+    The attributes describe the tracks that it was fitted to. The methods also cover a supplement's, whose
+    rows follow on from those.
+    """
 
     def __init__(
         self,
@@ -27,12 +34,17 @@ class Model:
         names: Sequence[str] | np.ndarray,
         item_factors: np.ndarray,
         neighbours: Neighbours,
+        audience: Audience = NO_AUDIENCE,
     ) -> None:
         self.recipe = recipe
         self.vocabulary = vocabulary
         self.names = np.asarray(names, dtype=object)
         self.item_factors = item_factors
         self.neighbours = neighbours
+        self.audience = audience
+        self.supplement: Supplement | None = None
+        self._fitted: Model | None = None
+        self._latecomers: Latecomers | None = None
 
     @cached_property
     def learner(self) -> Learner:
@@ -53,9 +65,59 @@ class Model:
         twin.recipe = recipe
         return twin
 
+    @property
+    def fitted(self) -> "Model":
+        """The model without a supplement."""
+        return self._fitted or self
+
+    @property
+    def track_count(self) -> int:
+        return len(self.names) + len(self.supplement or ())
+
+    def extended(self, supplement: Supplement) -> "Model":
+        """The fitted model and these new tracks. Nothing of the fit's size is copied or built again."""
+        fitted = self.fitted
+        twin = fitted.with_mix(fitted.recipe)
+        twin._fitted, twin.supplement = fitted, supplement
+        twin.learner = fitted.learner.extended(supplement.item_factors)
+        twin._latecomers = Latecomers(len(self.names), supplement.item_factors)
+        return twin
+
+    def rows(self, codes: np.ndarray) -> np.ndarray:
+        """Each track code's row, or -1."""
+        rows = self.vocabulary.rows(codes)
+        if self.supplement and (missing := np.flatnonzero(rows < 0)).size:
+            late = self.supplement.vocabulary.rows(codes[missing])
+            rows[missing[late >= 0]] = late[late >= 0] + len(self.names)
+        return rows
+
+    def names_of(self, rows: np.ndarray) -> list[str]:
+        return take_stacked(self.names, self.supplement.names if self.supplement else None, rows).tolist()
+
+    def factors_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.learner.factors_of(rows)
+
+    def top(
+        self,
+        vectors: np.ndarray,
+        k: int,
+        excluded: tuple[np.ndarray, np.ndarray],
+        boosts: tuple[np.ndarray, np.ndarray, np.ndarray],
+        allowed: np.ndarray | None,
+    ) -> Ranked:
+        """See `Index.top`."""
+        if self._latecomers:
+            return self._latecomers.top(self.index, vectors, k, excluded, boosts, allowed)
+        return self.index.top(vectors, k, excluded, boosts, allowed)
+
+    def first_listeners(self, tastes: Tastes) -> np.ndarray:
+        """The users who have met a track that the model was not fitted to."""
+        entries = np.flatnonzero(self.vocabulary.rows(tastes.tracks) < 0)
+        return np.flatnonzero(np.diff(entries.searchsorted(tastes.indptr))) if len(entries) else entries
+
     def known(self, tastes: Tastes) -> tuple[Tastes, np.ndarray]:
         """The entries whose tracks the model has, and the row of each."""
-        rows = self.vocabulary.rows(tastes.tracks)
+        rows = self.rows(tastes.tracks)
         return tastes.where(rows >= 0), rows[rows >= 0]
 
     def dump(self) -> memoryview:
@@ -65,6 +127,8 @@ class Model:
             "text": np.frombuffer(text, np.uint8),
             "codes": self.vocabulary.codes,
             "factors": self.item_factors,
+            "gram": self.audience.gram,
+            "audience": np.array(self.audience[1:]),
         }
         archive = io.BytesIO()
         np.savez(archive, allow_pickle=False, **arrays, **self.neighbours._asdict())
@@ -81,6 +145,7 @@ class Model:
             text["names"],
             archive["factors"],
             neighbours,
+            Audience(archive["gram"], *archive["audience"].tolist()),
         )
 
 
@@ -99,7 +164,7 @@ def fit_model(
     chosen = (tastes.scores >= 0) | ~np.isnan(tastes.ratings)
     met, keep = tastes.where(chosen), recipe.neighbours if learner.blends_neighbours else 0
     neighbours = find_neighbours(met.indptr, rows[chosen], met.times, count, keep)
-    return Model(fit.recipe, vocabulary, names, fit.item_factors, neighbours), fit.losses
+    return Model(fit.recipe, vocabulary, names, fit.item_factors, neighbours, fit.audience), fit.losses
 
 
 def _carried_over(previous: Model | None, vocabulary: Vocabulary, recipe: Recipe) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """The one path from stored histories to published lists. The stream and the republisher both take it."""
 
 import threading
+import time
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
@@ -8,7 +9,7 @@ from functools import cache
 import msgspec
 import numpy as np
 
-from segue.catalogue import Catalogue, TagRule
+from segue.catalogue import Catalogue, Shelf, TagRule
 from segue.directives import TagRules
 from segue.errors import DamagedModel, Unavailable
 from segue.history import Histories
@@ -19,7 +20,10 @@ from segue.serving import Serving
 from segue.store import Store
 from segue.store.models import Edition
 from segue.store.users import Snapshot
+from segue.supplement import Supplement
 from segue.trending import TrendingShelf, load_trending, refresh_trending
+
+_RESTART_CHECK_SECONDS = 1
 
 _encode = msgspec.json.Encoder().encode
 
@@ -32,16 +36,24 @@ class Publisher:
         self._serving: Serving | None = None
         self._upcoming: dict[str, Model] = {}
         self._catalogue = Catalogue()
+        self._shelf: tuple[object, Shelf] | None = None  # Of the tracks that the model was fitted to.
+        self._identity, self._next_check = "", 0.0
         self._changing = threading.Lock()
         self._trending: tuple[object, TrendingShelf] | None = None
 
     def serving(self) -> Serving:
         """The edition that Redis names now."""
         edition, held = self._store.models.edition(), self._serving
-        if held and held.edition == edition and held.catalogue is self._catalogue:
+        current = held and held.edition == edition and held.catalogue is self._catalogue
+        if held and current and time.monotonic() < self._next_check:
             return held
         with self._changing:
-            self._serving = self._assemble(edition, self._serving)
+            identity, self._next_check = self._store.identity(), time.monotonic() + _RESTART_CHECK_SECONDS
+            if identity != self._identity:
+                self._identity = identity
+                self.forget_catalogue()
+            # Read again: a thread that waited here must not bring back the edition that it saw before.
+            self._serving = self._assemble(self._store.models.edition(), self._serving)
             return self._serving
 
     def forget_catalogue(self) -> None:
@@ -93,6 +105,8 @@ class Publisher:
                 for position, found in zip(positions, made, strict=False):
                     lists[name][position] = _encode(found)
         self._store.users.publish(snapshot, serving.edition.generation, lists)
+        if serving.model and (first_listeners := serving.model.first_listeners(tastes).tolist()):
+            self._store.supplements.note([snapshot.users[position] for position in first_listeners])
         return histories
 
     def _assemble(self, edition: Edition, held: Serving | None) -> Serving:
@@ -101,14 +115,29 @@ class Publisher:
             for entries, serial in self._store.catalogue.changes(catalogue.serial):
                 catalogue.update(entries, serial)
         same_model = held is not None and held.edition.digest == edition.digest
-        model = held.model if held and same_model else self._take_up(edition)
-        if held and same_model and (held.catalogue, held.edition.catalogue) == (catalogue, edition.catalogue):
-            shelf = held.shelf
-        else:
-            shelf = catalogue.shelf(model.vocabulary) if model else None
+        model, shelf = (held.model, held.shelf) if held and same_model else (self._take_up(edition), None)
+        if model:
+            model = self._supplemented(model, edition, held.edition if held and same_model else None)
+            key = edition.digest, catalogue, edition.catalogue
+            if self._shelf is None or self._shelf[0] != key:
+                self._shelf, shelf = (key, catalogue.shelf(model.vocabulary)), None
+            if shelf is None or not held or model is not held.model:
+                shelf = self._shelf[1]
+                if model.supplement:
+                    shelf = shelf.followed_by(catalogue.shelf_of(model.supplement.names.tolist()))
         return Serving(
             edition, model, edition.list_specs() or self._store.settings.enabled_lists, catalogue, shelf
         )
+
+    def _supplemented(self, model: Model, edition: Edition, before: Edition | None) -> Model:
+        if not edition.supplement.startswith(edition.digest):
+            return model.fitted
+        if before and before.supplement == edition.supplement:
+            return model
+        data = self._store.supplements.load(edition.supplement)
+        return (
+            model.extended(Supplement.load(data)) if data else model
+        )  # The next edition names its successor.
 
     def _take_up(self, edition: Edition) -> Model | None:
         if not edition.model:

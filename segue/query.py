@@ -32,6 +32,8 @@ def ask(model: Model, tastes: Tastes, follows: Follows) -> Query:
     known, rows = model.known(tastes)
     recency, blend = model.recipe.mix(follows)
     weights, pulls = _weigh(known.indptr, known.times, known.scores, known.latest, recency, blend)
+    if model.supplement:
+        pulls[rows >= len(model.names)] = 0  # A new track has no neighbours.
     indptr, items, values = model.neighbours.spread(known.indptr, rows, pulls)
     return Query(
         known, rows, weights, pulls, model.learner.solve(known, rows, weights), (indptr, items, values)
@@ -40,7 +42,7 @@ def ask(model: Model, tastes: Tastes, follows: Follows) -> Query:
 
 def scores_for(model: Model, query: Query, users: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The score of rows[i] for users[i]. A row of -1 is a track that the model lacks."""
-    factors = model.item_factors[rows]
+    factors = model.factors_of(rows)
     if (rows < 0).any():
         factors[rows < 0] = model.learner.stand_in()
     scores = np.einsum("if,if->i", query.vectors[users], factors)

@@ -6,7 +6,7 @@ import numpy as np
 
 from segue.catalogue import Shelf, TagRule
 from segue.favourites import mix_in_favourites
-from segue.maths.variety import pick
+from segue.maths.variety import NO_FACTORS, pick
 from segue.model import Model
 from segue.query import Query, ask, scores_for
 from segue.recipe import ListSpec
@@ -42,7 +42,7 @@ def rank(
     query = ask(model, tastes, spec.follows)
     allowed = shelf.allowed_by(spec, own_rule) if shelf else None
     if without is not None:
-        allowed = np.ones(len(model.names), bool) if allowed is None else allowed.copy()
+        allowed = np.ones(model.track_count, bool) if allowed is None else allowed.copy()
         allowed[without] = False
     limit = spec.per_artist if shelf and shelf.has_artists else 0
     artists = shelf.artists if shelf else np.empty(0, np.int32)
@@ -50,13 +50,14 @@ def rank(
     length = length or spec.size
 
     def picked(found: Rows, size: int, diversity: float) -> Rows:
-        indptr, places = pick(*found, size, artists, limit, model.item_factors, diversity)
+        factors = model.factors_of(found[1]) if diversity else NO_FACTORS
+        indptr, places = pick(*found, size, artists, limit, factors, diversity)
         return indptr, found[1][places], found[2][places]
 
     # Diversity and favourites are planned for the list's own size, so that no length changes the order.
     size = spec.size if spec.diversity else max(length, spec.size if spec.favourites_share else 0)
     depth, wanted = size * _DEPTH if limit or spec.diversity else size, max(size, length)
-    found = model.index.top(query.vectors, depth, (query.known.indptr, query.rows), query.boosts, allowed)
+    found = model.top(query.vectors, depth, (query.known.indptr, query.rows), query.boosts, allowed)
     if depth > size:
         candidates = np.diff(found[0])
         found = picked(found, size, spec.diversity)
@@ -72,7 +73,7 @@ def rank(
 
 def predict(model: Model, tastes: Tastes, users: np.ndarray, tracks: np.ndarray) -> np.ndarray:
     """The score of each track code for the user beside it, as a list that follows taste would show it."""
-    return scores_for(model, ask(model, tastes, "taste"), users, model.vocabulary.rows(tracks))
+    return scores_for(model, ask(model, tastes, "taste"), users, model.rows(tracks))
 
 
 def _filled(
@@ -90,7 +91,11 @@ def _filled(
     for user in short:
         heard = query.rows[query.known.indptr[user] : query.known.indptr[user + 1]]
         boosted = slice(*query.boosts[0][user : user + 2])
-        boosts = [0, boosted.stop - boosted.start], query.boosts[1][boosted], query.boosts[2][boosted]
+        boosts = (
+            np.array([0, boosted.stop - boosted.start]),
+            query.boosts[1][boosted],
+            query.boosts[2][boosted],
+        )
         while len(rows[user]) < size:
             mask = allowed
             if limit:
@@ -99,11 +104,11 @@ def _filled(
                 mask = room[artists] if allowed is None else room[artists] & allowed
             taken = np.concatenate([heard, rows[user]])
             vector, depth = query.vectors[user : user + 1], size * _DEPTH
-            _, more, their_scores = model.index.top(vector, depth, ([0, len(taken)], taken), boosts, mask)
+            _, more, their_scores = model.top(vector, depth, (np.array([0, len(taken)]), taken), boosts, mask)
             if not len(more):
                 break
             both = np.concatenate([rows[user], more]), np.concatenate([scores[user], their_scores])
             ends = np.array([0, len(both[0])])
-            _, places = pick(ends, *both, size, artists, limit, model.item_factors, 0.0)
+            _, places = pick(ends, *both, size, artists, limit, NO_FACTORS, 0.0)
             rows[user], scores[user] = both[0][places], both[1][places]
     return np.cumsum([0, *map(len, rows)]), np.concatenate(rows), np.concatenate(scores)

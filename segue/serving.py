@@ -39,11 +39,11 @@ class Serving(NamedTuple):
         """One list for each user. Nobody gets the track codes in `without`. See `rank` for `length`."""
         placed = [False] * len(events)
         if model := self.model:
-            left_out = model.vocabulary.rows(np.array(list(without), np.uint64)) if without else None
+            left_out = model.rows(np.array(list(without), np.uint64)) if without else None
             left_out = None if left_out is None else left_out[left_out >= 0]
             ranking = rank(model, tastes, spec, self.shelf, own_rule, left_out, length)
             placed, ends = ranking.placed.tolist(), ranking.indptr.tolist()
-            names, scores = model.names[ranking.rows].tolist(), ranking.scores.astype(float).round(5).tolist()
+            names, scores = model.names_of(ranking.rows), ranking.scores.astype(float).round(5).tolist()
         version, now, made = self.edition.model, timestamp(datetime.now(UTC)), []
         for user, count in enumerate(events):
             if placed[user]:

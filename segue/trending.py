@@ -13,7 +13,7 @@ from segue.catalogue import Catalogue, TagRule
 from segue.codes import track_code
 from segue.events import DAY, timestamp
 from segue.history import RECORD, Histories
-from segue.maths.variety import pick
+from segue.maths.variety import NO_FACTORS, pick
 from segue.recipe import ListSpec
 from segue.scoring import Tastes, score
 from segue.store import Store
@@ -24,8 +24,6 @@ LISTENERS = 2000  # Only the most recently active are counted,
 EVENTS_EACH = 200  # and only their last events.
 POOL = 3000  # Far more than a list, so that one filtered for a user is still full.
 OLD_VOTE = 0.02  # What an old or undated listen still counts for.
-
-_NO_FACTORS = np.empty((0, 0), np.float32)
 
 
 class Trending(msgspec.Struct):
@@ -53,7 +51,7 @@ class TrendingShelf:
         places = np.flatnonzero(open_).astype(np.int32)
         if self._shelf.has_artists:
             found = np.array([0, len(places)]), places, np.zeros(len(places), np.float32)
-            places = places[pick(*found, length, self._shelf.artists, spec.per_artist, _NO_FACTORS, 0.0)[1]]
+            places = places[pick(*found, length, self._shelf.artists, spec.per_artist, NO_FACTORS, 0.0)[1]]
         kept = places[:length].tolist()
         return [self._trending.tracks[i] for i in kept], [self._trending.scores[i] for i in kept]
 

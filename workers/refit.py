@@ -115,6 +115,6 @@ def _named(store: Store, tastes: Tastes) -> tuple[Tastes, Vocabulary, list[str]]
 
 def _serving_model(publisher: Publisher) -> Model | None:
     try:
-        return publisher.serving().model
+        return (model := publisher.serving().model) and model.fitted
     except Unavailable:  # It is damaged, and this refit will replace it.
         return None

@@ -1,6 +1,7 @@
 """The refit worker: decides when to refit, and keeps idle users' lists on the current generation."""
 
 import logging
+import threading
 import time
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from segue.settings import Settings
 from segue.store import Store
 from segue.store.models import ModelInfo, RefitState
 from workers.lease import Lease
+from workers.placer import Placer
 from workers.refit import RefitFailed, Report, refit, serve
 from workers.republish import republish
 
@@ -26,6 +28,7 @@ class Worker(Service):
     def __init__(self, settings: Settings, report: Report = lambda *_: None) -> None:
         super().__init__(Store(settings), "refit")
         self._publisher = Publisher(self.store)
+        self._placer = Placer(self.store, self._publisher)
         self._report = report
         self._recipe = settings.recipe.model_dump_json()
         # Other settings cause a refit only at the start, or two workers that disagree would never stop.
@@ -34,6 +37,7 @@ class Worker(Service):
     def run(self) -> None:
         """Work until `stopping` is set."""
         self.open()
+        threading.Thread(target=self._placer.run, args=[self.stopping], daemon=True).start()
         with suppress(Stopping):
             while not self.stopping.wait(POLL_SECONDS):
                 self.persist(self._tend)
@@ -109,6 +113,7 @@ class Worker(Service):
             state.events = info.events
             if not info.served:
                 raise RefitFailed(f"Model {info.version} was {info.verdict}. See `segue models`.")
+            self._placer.refresh(wait=True)  # First, so that idle users get new tracks too.
             republish(self.store, self._publisher, lease, report)
         except RefitFailed as error:
             state.error = str(error)

@@ -1,6 +1,5 @@
 """The questions that an app can ask."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -30,8 +29,6 @@ from segue.store import Store
 from segue.tracklist import TrackList
 from segue.trending import strictest
 
-_RESTART_CHECK_SECONDS = 1
-
 
 class Discovery:
     """Answers from Redis and a copy of the served model, which it keeps current. Thread-safe.
@@ -45,8 +42,7 @@ class Discovery:
         self._store = Store(self.settings)
         self._publisher = Publisher(self._store)
         self._users = UserSpace(self._store)
-        self._tracks: tuple[str, TrackSpace] | None = None
-        self._identity, self._next_check = "", 0.0
+        self._tracks = TrackSpace()
 
     def recommend(
         self,
@@ -93,11 +89,9 @@ class Discovery:
         track, k = checked_text(track, "track"), checked_number(k, "k", 1, limits.MAX_K)
         check_metric(metric)
         with self._serving() as serving:
-            model, held = _model(serving), self._tracks
-            if held is None or held[0] != serving.edition.digest:
-                held = self._tracks = serving.edition.digest, TrackSpace(model)
+            model = _model(serving)
             allowed = serving.shelf.allowed_by(strictest(serving.lists)) if serving.shelf else None
-            return held[1].similar(model, _row(model, track), k, metric, allowed)
+            return self._tracks.similar(model, _row(model, track), k, metric, allowed)
 
     def similar_users(self, user: Id, k: int = 10, metric: Metric = "cosine") -> Similar:
         """The nearest of the MAX_COMPARED_USERS most recently active users."""
@@ -120,7 +114,7 @@ class Discovery:
             return Prediction(round(found, 5), rating)
 
     def explain(self, user: Id, track: Id, name: str = "for-you", k: int = 10) -> Explanation:
-        """The k tracks of the user's history that add most to the track's score in a list, or take most away."""
+        """The k tracks of the user's history that do most to the track's score in a list."""
         user, track = checked_text(user, "user"), checked_text(track, "track")
         k = checked_number(k, "k", 1, limits.MAX_K)
         with self._serving() as serving:
@@ -149,10 +143,6 @@ class Discovery:
     @contextmanager
     def _serving(self) -> Iterator[Serving]:
         with self._store.reaching():
-            if (now := time.monotonic()) >= self._next_check:
-                if (identity := self._store.identity()) != self._identity:
-                    self._publisher.forget_catalogue()
-                self._identity, self._next_check = identity, now + _RESTART_CHECK_SECONDS
             yield self._publisher.serving()
 
     def _histories(self, user: str) -> Histories:
@@ -196,7 +186,7 @@ def _model(serving: Serving) -> Model:
 
 
 def _row(model: Model, track: str) -> int:
-    if (row := int(model.vocabulary.rows(_codes([track]))[0])) < 0:
+    if (row := int(model.rows(_codes([track]))[0])) < 0:
         raise NotFound(f"The model does not know track {track!r}.")
     return row
 

@@ -4,14 +4,14 @@ from datetime import timedelta
 
 import numpy as np
 
-from segue.codes import ACTION_BITS, BUILT_IN, RATE, action_code
+from segue.codes import ACTION_BITS, RATE
 from segue.discovery.answers import Listen
 from segue.events import EPOCH, UNDATED, timestamp
 from segue.store import Store
 
 
 def listens_of(store: Store, user: str, records: np.ndarray) -> list[Listen]:
-    actions = {action_code(action): action for action in (*store.settings.scores, *BUILT_IN)}
+    actions = store.actions()
     names, listens = store.tracks.names(records["track"].tolist()), []
     for stamp, track, amount in zip(records["stamp"].tolist(), names, records["amount"], strict=True):
         if track is None:

@@ -10,7 +10,8 @@ from segue.query import Query, scores_for
 def explain(model: Model, query: Query, row: int, k: int) -> Explanation:
     """`query` is one user's."""
     score = round(float(scores_for(model, query, np.array([0]), np.array([row]))[0]), 5)
-    amounts = model.learner.shares(query.known, query.rows, query.weights, model.item_factors[row])
+    [item] = model.factors_of(np.array([row]))
+    amounts = model.learner.shares(query.known, query.rows, query.weights, item)
     each_alone = np.arange(len(query.rows) + 1)
     indptr, neighbours, boosts = model.neighbours.spread(each_alone, query.rows, query.pulls)
     places = np.flatnonzero(neighbours == row)
@@ -18,5 +19,6 @@ def explain(model: Model, query: Query, row: int, k: int) -> Explanation:
 
     amounts = amounts.round(5)
     largest = np.argsort(-abs(amounts), kind="stable")[:k]
-    shown = [Contribution(model.names[query.rows[i]], float(amounts[i])) for i in largest if amounts[i]]
+    largest = largest[amounts[largest] != 0]
+    shown = list(map(Contribution, model.names_of(query.rows[largest]), amounts[largest].tolist()))
     return Explanation(score, shown, round(score - sum(part.amount for part in shown), 5) + 0.0)

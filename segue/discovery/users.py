@@ -86,7 +86,7 @@ class UserSpace:
             stored = self._store.users.read(users[start : start + _USERS_AT_A_TIME]).histories
             parts.append(_vectors(model, score(Histories.unpack(stored), model.recipe)))
         vectors = np.concatenate(parts)
-        placed = np.flatnonzero(vectors.any(axis=1))
+        placed = np.flatnonzero(vectors.any(axis=1)).tolist()
         return [users[i] for i in placed], vectors[placed]
 
 

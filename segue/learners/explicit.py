@@ -3,10 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from segue.learners.interface import Fit, Learner, Progress
+from segue.learners.interface import Audience, Fit, Learner, Meetings, Progress
 from segue.maths.explicit import BIAS_PENALTY, fit_explicit, fold_in_explicit
 from segue.recipe import Recipe
 from segue.scoring import Tastes
+
+DOUBT = 2.0  # A new item with n listeners moves n / (n + this) of the way that they would take it.
 
 
 class Explicit(Learner):
@@ -21,8 +23,9 @@ class Explicit(Learner):
         start: np.ndarray | None,
         progress: Progress,
     ) -> Fit:
+        values = _values(tastes, recipe)
         factors, losses = fit_explicit(
-            sparse.csr_array((_values(tastes, recipe), rows, tastes.indptr), (len(tastes.indptr) - 1, count)),
+            sparse.csr_array((values, rows, tastes.indptr), (len(tastes.indptr) - 1, count)),
             factors=recipe.factors,
             iterations=recipe.iterations,
             regularization=recipe.explicit_regularization,
@@ -32,15 +35,18 @@ class Explicit(Learner):
             learning_rate=recipe.learning_rate,
             progress=progress,
         )
-        return Fit(recipe, factors, losses)
+        return Fit(recipe, factors, losses, Audience.of(np.empty((0, 0)), values, count))
+
+    def values(self, tastes: Tastes) -> np.ndarray:
+        return _values(tastes, self.recipe)
 
     def solve(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        recipe = self.recipe
+        recipe, (met, places) = self.recipe, np.unique(rows, return_inverse=True)
         return fold_in_explicit(
-            self.item_factors,
+            self.factors_of(met),
             tastes.indptr,
-            rows,
-            _values(tastes, recipe),
+            places,
+            self.values(tastes),
             weights,
             regularization=recipe.explicit_regularization,
             biases=recipe.biases,
@@ -48,10 +54,27 @@ class Explicit(Learner):
 
     def shares(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray, item: np.ndarray) -> np.ndarray:
         """A rating counts by how far it is from its track's offset. The item's own offset is no entry's."""
-        met = self.item_factors[rows].astype(np.float64)
-        y, surprises = met[:, :-1], _values(tastes, self.recipe) - met[:, -1]
+        met = self.factors_of(rows).astype(np.float64)
+        y, surprises = met[:, :-1], self.values(tastes) - met[:, -1]
         penalties = np.append(np.full(self.recipe.factors, self.recipe.explicit_regularization), BIAS_PENALTY)
         return weights * surprises * (y @ np.linalg.solve(np.diag(penalties) + y.T * weights @ y, item[:-1]))
+
+    def solve_items(
+        self, audience: Audience, users: np.ndarray, meetings: Meetings, guesses: np.ndarray
+    ) -> np.ndarray:
+        """The fold-in with the sides exchanged, fitted to what the guess leaves unexplained."""
+        recipe, listeners = self.recipe, np.diff(meetings.indptr)
+        expected = np.einsum("if,if->i", users[meetings.users], guesses.repeat(listeners, axis=0))
+        moves = fold_in_explicit(
+            np.pad(users[:, :-2], [(0, 0), (0, 2)]),
+            meetings.indptr,
+            meetings.users,
+            meetings.values - expected,
+            regularization=recipe.explicit_regularization,
+            biases=recipe.biases or recipe.mean_normalisation,
+        )
+        moves[:, -1], moves[:, -2] = moves[:, -2], 0
+        return guesses + moves * (listeners / (listeners + DOUBT))[:, None]
 
     def stand_in(self) -> np.ndarray:
         row = super().stand_in()

@@ -1,14 +1,18 @@
 """Implicit ALS: a liked track is a 1, any other a 0, and the size of a score is the confidence in that."""
 
+from typing import Self
+
 import numpy as np
 from scipy import sparse
 
-from segue.learners.interface import Fit, Learner, Progress
+from segue.learners.interface import Audience, Fit, Learner, Meetings, Progress
 from segue.maths.als import ALS
 from segue.maths.foldin import FoldIn
-from segue.maths.weights import extra_confidence, suggested_alpha, suggested_regularization
+from segue.maths.weights import extra_confidence, item_penalties, suggested_alpha, suggested_regularization
 from segue.recipe import Recipe
 from segue.scoring import Tastes
+
+REACH = 4.0  # Over all users, a new item's squared scores add up to at most this for each of its listeners.
 
 
 class Implicit(Learner):
@@ -18,6 +22,11 @@ class Implicit(Learner):
         super().__init__(recipe, item_factors)
         self._fold_in = FoldIn(item_factors)
         self.gram = (item_factors.T @ item_factors).astype(np.float64)
+
+    def extended(self, item_factors: np.ndarray) -> Self:
+        twin = super().extended(item_factors)
+        twin._fold_in = self._fold_in.extended(item_factors)
+        return twin
 
     @staticmethod
     def fit(
@@ -44,17 +53,17 @@ class Implicit(Learner):
             frequency_scaling=recipe.frequency_scaling,
         ).fit(sparse.csr_array((tastes.scores, rows, tastes.indptr), (users, count)), start, progress)
         filled = recipe.model_copy(update={"alpha": float(alpha), "regularization": float(penalty)})
-        return Fit(filled, als.item_factors, list(map(float, als.losses)))
+        audience = Audience.of(
+            (als.user_factors.T @ als.user_factors).astype(np.float64), tastes.scores, count
+        )
+        return Fit(filled, als.item_factors, list(map(float, als.losses)), audience)
 
     def solve(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """x solves (YᵀY + λI + Σ (c - 1) y yᵀ) x = Σ w c p y, and is scaled so that ‖Yx‖ = 1.
 
         The weights w are on the right only: an old listen pulls less, but is no less certain.
         """
-        recipe = self.recipe
-        extra, targets = self._terms(tastes, weights)
-        penalties = np.full(len(tastes.indptr) - 1, recipe.regularization, np.float32)
-        vectors = self._fold_in.solve(tastes.indptr, rows, extra, targets, penalties)
+        vectors = self._unscaled(tastes, rows, weights)
         lengths = np.sqrt(np.abs((vectors @ self.gram * vectors).sum(axis=1, keepdims=True)))
         return (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
 
@@ -63,14 +72,40 @@ class Implicit(Learner):
 
         Each term on the right then adds its part of itemᵀA⁻¹y.
         """
-        (extra, targets), liked = self._terms(tastes, weights), tastes.scores > 0
-        y = self.item_factors[rows].astype(np.float64)
+        (extra, targets), liked = self._terms(tastes.scores, weights), tastes.scores > 0
+        y = self.factors_of(rows).astype(np.float64)
         system = self.gram + np.eye(len(item)) * (self.recipe.regularization or 0) + y.T * (extra * liked) @ y
         x = np.linalg.solve(system + y.T * (extra * ~liked) @ y, targets @ y)
         pulls = np.where(liked, targets, -extra * (y @ x))
         return pulls * (y @ np.linalg.solve(system, item)) / max(np.sqrt(abs(x @ self.gram @ x)), 1e-30)
 
-    def _terms(self, tastes: Tastes, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fitted_users(self, tastes: Tastes, rows: np.ndarray) -> np.ndarray:
+        return self._unscaled(tastes, rows, 1.0)
+
+    def solve_items(
+        self, audience: Audience, users: np.ndarray, meetings: Meetings, guesses: np.ndarray
+    ) -> np.ndarray:
+        """A refit's step for items, drawn towards the guess g instead of zero.
+
+        y = g + d, where (XᵀX + λI + Σ (c - 1) x xᵀ) d = Σ (c p - (c - 1) x·g) x. Capping dᵀXᵀXd leaves no
+        listener the means to raise many users' scores by much.
+        """
+        recipe, listeners = self.recipe, np.diff(meetings.indptr)
+        if not len(meetings.users):
+            return guesses
+        extra, targets = self._terms(meetings.values, 1.0)
+        targets -= extra * np.einsum("if,if->i", users[meetings.users], guesses.repeat(listeners, axis=0))
+        penalty = recipe.regularization or 0
+        penalties = item_penalties(listeners, penalty, recipe.frequency_scaling, audience.mean_listeners)
+        moves = FoldIn(users, audience.gram).solve(meetings.indptr, meetings.users, extra, targets, penalties)
+        reach = np.maximum((moves @ audience.gram * moves).sum(axis=1), 1e-30)
+        return guesses + moves * np.sqrt(np.minimum(1, REACH * listeners / reach))[:, None]
+
+    def _unscaled(self, tastes: Tastes, rows: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
+        penalties = np.full(len(tastes.indptr) - 1, self.recipe.regularization, np.float32)
+        return self._fold_in.solve(tastes.indptr, rows, *self._terms(tastes.scores, weights), penalties)
+
+    def _terms(self, scores: np.ndarray, weights: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Each entry's c - 1 and w c p."""
-        extra = extra_confidence(tastes.scores, self.recipe.alpha or 0, self.recipe.confidence)
-        return extra, weights * (1 + extra) * (tastes.scores > 0)
+        extra = extra_confidence(scores, self.recipe.alpha or 0, self.recipe.confidence)
+        return extra, weights * (1 + extra) * (scores > 0)

@@ -1,5 +1,7 @@
 """A user's exact vector from their history, with the item factors held fixed."""
 
+import copy
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -7,6 +9,7 @@ from segue.maths.checks import factor_matrix, item_rows, row_values
 from segue.maths.jit import kernel
 from segue.maths.lanes import aligned_zeros, dot, padded
 from segue.maths.solver import Floats, solve_rows, spectrum_of
+from segue.maths.stacked import take_stacked
 
 _STEPS = 100
 _PRECISION = 1e-6
@@ -17,20 +20,29 @@ _CHUNK = 8192  # rows held in float64 at a time
 class FoldIn:
     """Solves users against one set of item factors. It never changes, so threads may share it."""
 
-    def __init__(self, item_factors: ArrayLike) -> None:
+    def __init__(self, item_factors: ArrayLike, gram: NDArray | None = None) -> None:
+        """`gram` stands for YᵀY where the factors are only some of the rows of Y."""
         factors = factor_matrix(item_factors)
         width = factors.shape[1]
         chunks = [slice(first, first + _CHUNK) for first in range(0, len(factors), _CHUNK)]
-        gram = np.zeros((width, width))
-        for rows in chunks:
-            chunk = factors[rows].astype(np.float64)
-            gram += chunk.T @ chunk
+        if gram is None:
+            gram = np.zeros((width, width))
+            for rows in chunks:
+                chunk = factors[rows].astype(np.float64)
+                gram += chunk.T @ chunk
         self._spectrum, rotation = spectrum_of(gram)
         self._turned = aligned_zeros(factors.shape)
         for rows in chunks:
             self._turned[rows] = factors[rows] @ rotation
         self._rotation = aligned_zeros((width, padded(width)))
         self._rotation[:, :width] = rotation
+        self._late: Floats | None = None
+
+    def extended(self, item_factors: Floats) -> "FoldIn":
+        """The same, with more items numbered on from these. They are no part of YᵀY."""
+        twin = copy.copy(self)
+        twin._late = item_factors @ self._rotation[:, : len(self._rotation)]
+        return twin
 
     def solve(
         self, indptr: ArrayLike, items: ArrayLike, extra: ArrayLike, targets: ArrayLike, penalties: ArrayLike
@@ -41,13 +53,22 @@ class FoldIn:
         `penalties` must not be negative. An empty row gives zeros.
         """
         users = len(indptr) - 1  # type: ignore[arg-type]
-        indptr, items = item_rows("the histories", indptr, items, users, len(self._turned))
+        turned, late = self._turned, self._late
+        count = len(turned) + (0 if late is None else len(late))
+        indptr, items = item_rows("the histories", indptr, items, users, count)
         extra, targets = row_values("extra", extra, len(items)), row_values("targets", targets, len(items))
         penalties = row_values("penalties", penalties, users)
         solved, errors = np.zeros((users, len(self._rotation)), np.float32), np.empty(users, np.float32)
         entries = items, extra, targets
+        if late is not None and items.max(initial=0) >= len(turned):
+            met, places = np.unique(items, return_inverse=True)
+            turned, entries = (
+                aligned_zeros((len(met), late.shape[1])),
+                (places.astype(np.int32), extra, targets),
+            )
+            turned[:] = take_stacked(self._turned, late, met)
         solve_rows(
-            indptr, entries, penalties, self._turned, self._spectrum, solved, errors, _STEPS, _PRECISION, 1.0
+            indptr, entries, penalties, turned, self._spectrum, solved, errors, _STEPS, _PRECISION, 1.0
         )
         if _turn_back(solved, errors, self._rotation):
             for user in np.flatnonzero(~(errors <= _WORST_ERROR)):
@@ -65,7 +86,7 @@ class FoldIn:
         system, pull = np.diag(self._spectrum[:width] + np.float64(penalty)), np.zeros(width)
         for first in range(0, len(items), _CHUNK):
             part = slice(first, first + _CHUNK)
-            y = self._turned[items[part]].astype(np.float64)
+            y = take_stacked(self._turned, self._late, items[part]).astype(np.float64)
             system += (y.T * extra[part]) @ y
             pull += targets[part] @ y
         return self._rotation[:, :width] @ np.linalg.solve(system, pull)

@@ -4,6 +4,8 @@ import numpy as np
 
 from segue.maths.jit import kernel
 
+NO_FACTORS = np.empty((0, 0), np.float32)
+
 
 @kernel(fastmath=True)
 def pick(
@@ -19,7 +21,8 @@ def pick(
     """Return, as CSR, the positions picked from each user's candidates, which come best first.
 
     Artist 0 is unknown and has no limit; nor has any if `per_artist` is 0. With `diversity` d, each pick
-    maximises (1 - d)·score / best score - d·(the highest cosine to an earlier pick).
+    maximises (1 - d)·score / best score - d·(the highest cosine to an earlier pick). Only then are
+    `factors` read, which run beside `rows`.
     """
     ends, picked, total = np.zeros(len(indptr), np.int64), np.empty(len(rows), np.int64), 0
     for user in range(len(indptr) - 1):
@@ -48,7 +51,7 @@ def pick(
             total += 1
             if diversity:
                 for j in range(cursor, count):
-                    likeness[j] = max(likeness[j], _cosine(factors[row], factors[rows[first + j]]))
+                    likeness[j] = max(likeness[j], _cosine(factors[first + best], factors[first + j]))
         ends[user + 1] = total
     return ends, picked[:total]
 

@@ -10,6 +10,7 @@ from segue.settings import Settings
 from segue.store.catalogue import CatalogueStore
 from segue.store.models import ModelStore
 from segue.store.progress import ProgressStore
+from segue.store.supplements import SupplementStore
 from segue.store.tracks import TrackStore
 from segue.store.users import UserStore
 
@@ -25,6 +26,7 @@ class Store:
         self.tracks = TrackStore(self.redis, self.keys)
         self.catalogue = CatalogueStore(self.redis, self.keys)
         self.models = ModelStore(self.redis, self.keys)
+        self.supplements = SupplementStore(self.redis, self.keys)
         self.progress = ProgressStore(self.redis, self.keys)
 
     def reaching(self) -> AbstractContextManager[None]:

@@ -1,0 +1,39 @@
+"""The new tracks of one model: those that it was not fitted to, with vectors in its space."""
+
+import io
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from segue.codes import track_code
+from segue.vocabulary import Vocabulary
+
+
+class Supplement:
+    """Immutable. Its tracks are kept in the order of their codes."""
+
+    def __init__(self, names: Sequence[str], item_factors: np.ndarray, listeners: np.ndarray) -> None:
+        """`listeners` counts the users behind each vector."""
+        codes = np.array(list(map(track_code, names)), np.uint64)
+        order = codes.argsort()
+        self.vocabulary = Vocabulary(codes[order])
+        self.names = np.array(names, dtype=object)[order]
+        self.item_factors = item_factors[order].astype(np.float32)
+        self.listeners = listeners[order]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def dump(self) -> bytes:
+        """Three NumPy arrays, with no pickle. The same tracks and vectors give the same bytes."""
+        stream, text = io.BytesIO(), np.frombuffer(msgspec.json.encode(self.names.tolist()), np.uint8)
+        for array in (text, self.item_factors, self.listeners):
+            np.save(stream, array, allow_pickle=False)
+        return stream.getvalue()
+
+    @classmethod
+    def load(cls, data: bytes) -> "Supplement":
+        stream = io.BytesIO(data)
+        text, item_factors, listeners = (np.load(stream, allow_pickle=False) for _ in range(3))
+        return cls(msgspec.json.decode(text.data), item_factors, listeners)

@@ -1,0 +1,85 @@
+"""Keeps the served model's supplement current. It has a thread of its own, so it goes on during a refit."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from itertools import islice
+
+from redis.exceptions import LockError
+
+from segue.codes import track_code
+from segue.errors import Unavailable
+from segue.history import Histories
+from segue.model import Model
+from segue.new_tracks.placing import most_heard, place, with_earlier
+from segue.publisher import Publisher
+from segue.scoring import score
+from segue.serving import Serving
+from segue.store import Store
+from segue.store.supplements import MAX_FIRST_LISTENERS
+from segue.supplement import Supplement
+
+logger = logging.getLogger(__name__)
+
+MAX_HEARD = 5000  # New tracks that are placed from their listeners,
+MAX_UNHEARD = 5000  # and from the catalogue alone.
+MINIMUM_REST_SECONDS = 0.5
+REST_FACTOR = 4  # After a round, rest this many times as long as it took.
+_REST_AFTER_FAULT_SECONDS = 60
+
+
+class Placer:
+    def __init__(self, store: Store, publisher: Publisher) -> None:
+        self._store, self._publisher = store, publisher
+        self._newest: tuple[object, list[str]] = None, []
+
+    def run(self, stopping: threading.Event) -> None:
+        rest = MINIMUM_REST_SECONDS
+        while not stopping.wait(rest):
+            started = time.monotonic()
+            try:
+                with self._store.reaching():
+                    self.refresh()
+                rest = max(MINIMUM_REST_SECONDS, REST_FACTOR * (time.monotonic() - started))
+            except Unavailable:  # The worker's own thread reports outages.
+                rest = MINIMUM_REST_SECONDS
+            except Exception:  # Refits must go on, and the next one takes these tracks in.
+                logger.exception("New tracks could not be placed.")
+                rest = _REST_AFTER_FAULT_SECONDS
+
+    def refresh(self, wait: bool = False) -> None:
+        """Place the new tracks, unless nothing has changed or, without `wait`, another worker is at it."""
+        supplements, lock = self._store.supplements, self._store.supplements.lock()
+        if not lock.acquire(blocking=wait):
+            return
+        try:
+            (serial, listeners), serving = supplements.noted(), self._publisher.serving()
+            edition = serving.edition
+            source = f"{edition.digest} {edition.catalogue} {serial} {listeners}"
+            if serving.model and source != supplements.source():
+                made = self._make(serving, serving.model.fitted, serial)
+                if listeners >= MAX_FIRST_LISTENERS and (earlier := serving.model.supplement):
+                    made = with_earlier(made, earlier, MAX_HEARD + MAX_UNHEARD)
+                supplements.save(edition.digest, source, made.dump() if made else b"")
+        finally:
+            with suppress(LockError):  # It ran out. If two workers then wrote, the source says what is left.
+                lock.release()
+
+    def _make(self, serving: Serving, model: Model, serial: int) -> Supplement:
+        store = self._store
+        users = store.supplements.first_listeners()
+        tastes = score(Histories.unpack(store.users.read(users).histories), model.recipe)
+        with_news = set(model.first_listeners(tastes).tolist())
+        store.supplements.dismiss([user for i, user in enumerate(users) if i not in with_news], serial)
+        heard = filter(None, store.tracks.names(most_heard(model, tastes, MAX_HEARD).tolist()))
+        names = list({*heard, *self._newest_in_catalogue(serving, model)})
+        return place(model, serving.catalogue.shelf(model.vocabulary), tastes, names)
+
+    def _newest_in_catalogue(self, serving: Serving, model: Model) -> list[str]:
+        if self._newest[0] != (key := (serving.edition.digest, serving.catalogue, serving.edition.catalogue)):
+            codes = serving.catalogue.newest_outside(model.vocabulary, MAX_UNHEARD)
+            wanted = set(codes.tolist())
+            found = (track for track in self._store.catalogue.newest() if track_code(track) in wanted)
+            self._newest = key, list(islice(found, len(wanted)))
+        return self._newest[1]
