@@ -5,9 +5,9 @@ import sys
 import typer
 
 from segue.errors import SegueError
-from segue_cli import evaluate, importing, look, models, services, stack, tune
+from segue_cli import data, discover, evaluate, exporting, importing, look, models, services, stack, tune
 from segue_cli.demo import command as demo
-from segue_cli.terminal import plain, say, start_logging
+from segue_cli.terminal import report_failure, start_logging
 
 app = typer.Typer(
     help="A streaming music recommender: listening events in through Kafka, fresh lists out of Redis.",
@@ -22,12 +22,21 @@ _COMMANDS = {
     "demo": demo.demo,
     "up": stack.up,
     "import": importing.import_files,
+    "export": exporting.export,
+    "withdraw": data.withdraw,
+    "rules": data.rules,
+    "forget": data.forget,
     "recommend": look.recommend,
+    "discover": discover.discover,
+    "similar": discover.similar,
+    "predict": discover.predict,
+    "explain": discover.explain,
     "status": look.status,
     "evaluate": evaluate.evaluate,
     "tune": tune.tune,
     "stream": services.stream,
     "refit": services.refit,
+    "serve": services.serve,
     "health": services.health,
     "traffic": demo.traffic,
 }
@@ -41,5 +50,5 @@ def main() -> None:
     try:
         app(prog_name="segue")
     except SegueError as error:
-        say("\n".join(map(plain, f"Error: {error}".split("\n"))))
+        report_failure(str(error))
         sys.exit(1)
