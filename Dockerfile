@@ -6,7 +6,7 @@ RUN pip install --no-cache-dir -r requirements.txt
 COPY . .
 RUN pip install --no-cache-dir --no-deps . \
     && useradd --create-home --uid 1000 segue \
-    && install -d -o segue /home/segue/.cache
+    && install -d -o segue /home/segue/.cache /home/segue/keys
 
 USER segue
 WORKDIR /home/segue

@@ -1,12 +1,15 @@
 # docker compose up                  Kafka, Redis and Segue
 # docker compose --profile demo up   the same, with generated listeners
+#
+# The dashboard and the HTTP API are at http://127.0.0.1:8080. Their key is $SEGUE_API_KEY, or else one that is
+# made at the first start: docker compose exec serve cat keys/api-key
 name: segue
 
 x-segue: &segue
   build: .
   restart: unless-stopped
   init: true
-  environment:
+  environment: &servers
     SEGUE_KAFKA: kafka:19092
     SEGUE_REDIS: redis://redis:6379/0
   volumes:
@@ -71,6 +74,22 @@ services:
       <<: *checks
       test: [CMD, segue, health, refit]
 
+  serve:
+    <<: *segue
+    command: [segue, serve]
+    ports: ["127.0.0.1:8080:8080"]
+    environment:
+      <<: *servers
+      SEGUE_HTTP: http://0.0.0.0:8080
+      SEGUE_API_KEY: ${SEGUE_API_KEY:-}
+      SEGUE_API_KEY_FILE: /home/segue/keys/api-key
+    volumes:
+      - kernels:/home/segue/.cache
+      - keys:/home/segue/keys
+    healthcheck:
+      <<: *checks
+      test: [CMD, segue, health, serve]
+
   traffic:
     <<: *segue
     command: [segue, traffic]
@@ -81,3 +100,4 @@ volumes:
   kafka:
   redis:
   kernels:
+  keys:

@@ -38,7 +38,7 @@ def recommend(
 
 @with_settings
 def status(settings: "Settings", as_json: AsJson = False) -> None:
-    """Print the lag, the users, the model and the last refit."""
+    """Print the lag, the users, the model, and how often each list's tracks are finished and skipped."""
     from segue.broker import Topics
     from segue.status import read_status
     from segue.store import Store
@@ -53,13 +53,23 @@ def status(settings: "Settings", as_json: AsJson = False) -> None:
         return
     model = f"version {found['model']}, {found['tracks']:,} tracks" if found["model"] else "none yet"
     refit = f"{found['last_refit']}, took {found['last_refit_seconds']} s" if found["last_refit"] else "never"
+    latency = "median {median:,g} ms, p99 {p99:,g} ms" if found["latency_ms"]["p99"] else "no recent events"
     lines = {
         "Lag": f"{found['lag']:,} records",
+        "Latency": latency.format(**found["latency_ms"]),
         "Users": f"{found['users']:,}",
         "Events": f"{found['events']:,} received, {found['rejected']:,} rejected",
         "Model": model + (" (lists are being republished)" if found["republishing"] else ""),
         "Last refit": refit,
-        "Running": f"{found['processors']} stream processor(s), {found['workers']} refit worker(s)",
+        "Running": "{processors} stream processor(s), {workers} refit worker(s), {servers} server(s)".format(
+            **found
+        ),
     }
-    for label, text in [*lines.items(), *(("Warning", warning) for warning in found["warnings"])]:
-        print(f"{label:<12}{text}")
+    outcomes = [("Via", _outcome(**outcome)) for outcome in found["outcomes"]]
+    for label, text in [*lines.items(), *outcomes, *(("Warning", warning) for warning in found["warnings"])]:
+        print(f"{label:<12}{plain(text)}")
+
+
+def _outcome(via: str, playbacks: int, finished: dict[str, float], skipped: dict[str, float]) -> str:
+    rate = "{rate:.1%} ({low:.1%} to {high:.1%})".format
+    return f"{via}: {playbacks:,} playbacks, finished {rate(**finished)}, skipped {rate(**skipped)}"

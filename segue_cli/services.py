@@ -16,9 +16,20 @@ if TYPE_CHECKING:
 
 
 @with_settings
-def stream(settings: "Settings") -> None:
+def stream(
+    settings: "Settings",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how the latest records would be read, and exit.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Run a stream processor. Several share the topic's partitions."""
-    start_logging(service=True)
+    if dry_run:
+        from segue_cli.dry_run import dry_run as show
+
+        show(settings, as_json)
+        return
+    start_logging(service=True, log_format=settings.log_format)
     from streams.app import run
 
     run(settings)
@@ -34,6 +45,7 @@ def refit(
     """Run the refit worker."""
     import msgspec
 
+    from segue.probes import start_probes
     from workers.worker import Worker
 
     if once or force:
@@ -47,16 +59,42 @@ def refit(
                 f"{info.events:,} events, fitted in {info.seconds:.1f} s."
             )
         return
-    start_logging(service=True)
+    start_logging(service=True, log_format=settings.log_format)
     os.nice(10)  # Where they share CPUs, fresh lists come before the next model.
     worker = Worker(settings)
+    start_probes(worker)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: worker.stopping.set())
     worker.run()
 
 
 @with_settings
-def health(settings: "Settings", role: Annotated[Literal["stream", "refit"], typer.Argument()]) -> None:
+def serve(
+    settings: "Settings",
+    host: Annotated[str | None, typer.Option(help="Listen here. Beyond loopback, set an API key.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Default: that of the http setting.")
+    ] = None,
+    demo: Annotated[bool, typer.Option("--demo", hidden=True)] = False,
+) -> None:
+    """Serve the HTTP API, the dashboard and the metrics."""
+    from urllib.parse import urlsplit
+
+    start_logging(service=True, log_format=settings.log_format)
+    usual = urlsplit(settings.http)
+    host = (host or str(usual.hostname)).strip("[]")
+    settings = settings.changed(
+        http=f"http://{f'[{host}]' if ':' in host else host}:{port or usual.port or 80}"
+    )
+    from workers.api.server import run
+
+    run(settings, demo)
+
+
+@with_settings
+def health(
+    settings: "Settings", role: Annotated[Literal["stream", "refit", "serve"], typer.Argument()]
+) -> None:
     """Succeed if a process of this kind is at work on this host. For container health checks."""
     from segue.store import Store
 

@@ -18,25 +18,29 @@ if TYPE_CHECKING:
     from segue.settings import Settings
     from segue_cli.local.supervisor import Process, Supervisor
 
-ROLES = ("stream", "refit")
+ROLES = ("stream", "refit", "serve")
 _READY_SECONDS = 300  # The first start compiles the kernels.
 
 
-def segue_process(role: str, settings: "Settings", logs: Path) -> "Process":
+def segue_process(role: str, settings: "Settings", logs: Path, *flags: str) -> "Process":
     """One of Segue's services, with exactly these settings."""
     from segue_cli.local.supervisor import Process
 
     inherited = {name: "" for name in os.environ if name.upper().startswith("SEGUE_")}
     variables = inherited | {"SEGUE_CONFIG": os.devnull} | settings.as_variables()
-    command = [sys.executable, "-P", "-m", "segue_cli", role]
+    command = [sys.executable, "-P", "-m", "segue_cli", role, *flags]
     return Process(f"segue {role}", command, logs / f"{role}.log", variables)
 
 
-def start_segue(supervisor: "Supervisor", settings: "Settings", logs: Path) -> None:
+def start_segue(supervisor: "Supervisor", settings: "Settings", logs: Path, demo: bool = False) -> None:
     """Start the services, and return once each is at work."""
     from segue.store import Store
 
-    waiting = {role: supervisor.add(segue_process(role, settings, logs)) for role in ROLES}
+    settings = settings.changed(probes=None)  # The processes could not share its port.
+    flags = {"serve": ["--demo"]} if demo else {}
+    waiting = {
+        role: supervisor.add(segue_process(role, settings, logs, *flags.get(role, ()))) for role in ROLES
+    }
     store, deadline = Store(settings), time.monotonic() + _READY_SECONDS
     while waiting:
         supervisor.check()
@@ -49,27 +53,44 @@ def start_segue(supervisor: "Supervisor", settings: "Settings", logs: Path) -> N
         time.sleep(0.05)
 
 
+def _check_access(settings: "Settings") -> None:
+    """Refuse an address that the server would refuse, before anything is started."""
+    from workers.api.access import api_key, listen
+
+    listen(settings.http, api_key(settings)).close()
+
+
 @with_settings
 def up(
     settings: "Settings",
     directory: Annotated[Path, typer.Option("--dir", help="Where the data is kept.")] = Path("segue-data"),
     servers_only: Annotated[bool, typer.Option("--servers-only", help="Start just Kafka and Redis.")] = False,
+    http: Annotated[
+        str | None, typer.Option(help="The HTTP server's URL. Default: a free loopback port.")
+    ] = None,
 ) -> None:
     """Run a durable stack on this machine: Apache Kafka, Redis and Segue's processes."""
     from segue.broker import Topics
     from segue.settings import FILE_NAME, STACK_DIRECTORY, load_settings, write_settings
     from segue_cli.local.directory import StackDirectory
+    from segue_cli.local.ports import HOST
     from segue_cli.local.servers import KafkaServer, RedisServer
     from segue_cli.local.supervisor import Supervisor
 
     with suppress(KeyboardInterrupt), StackDirectory(directory) as home, Supervisor() as supervisor:
         file = home.path / FILE_NAME
         given = settings.model_dump(exclude_unset=True)
-        settings = load_settings(given, [file] if file.exists() else [])
+        files = [file] if file.exists() else []
+        settings = load_settings(given, files)
+        if servers_only and not http and "http" in (kept := load_settings({}, files)).model_fields_set:
+            http = kept.http  # A `segue serve` may still be running there.
+        settings = settings.changed(http=http or f"http://{HOST}:{home.port('http')}")
+        if not servers_only:
+            _check_access(settings)
         say("Starting Redis and Kafka.")
         redis = supervisor.add(RedisServer(home.path / "redis", home.port("redis")))
         kafka = supervisor.add(KafkaServer(home.path / "kafka", home.port("kafka")))
-        addresses: Mapping[str, Any] = {"kafka": kafka.address, "redis": redis.url}
+        addresses: Mapping[str, Any] = {"kafka": kafka.address, "redis": redis.url, "http": settings.http}
         settings = settings.changed(**addresses)
         with Topics(settings) as topics:
             topics.ensure()
@@ -78,6 +99,8 @@ def up(
             start_segue(supervisor, settings, home.path)
         write_settings(file, addresses)
         print(f"Ready. Kafka is at {kafka.address} and Redis at {redis.url}. Ctrl-C stops everything.")
+        where = "`segue serve` will listen on" if servers_only else "The dashboard and the HTTP API are at"
+        print(f"{where} {settings.http}")
         if home.path != STACK_DIRECTORY.absolute():
             print(f"Other commands find this stack with SEGUE_CONFIG={file}")
         sys.stdout.flush()

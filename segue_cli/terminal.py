@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 _PLAIN_PROGRESS_SECONDS = 5
@@ -48,10 +49,35 @@ def progress() -> Iterator[Callable[[str, float, float], None]]:
         )
 
 
-def start_logging(*, service: bool = False) -> None:
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return json.dumps(fields)
+
+
+def report_failure(message: str) -> None:
+    """The last words of a command. Where the log is JSON, so are they."""
+    if any(isinstance(handler.formatter, _JsonLines) for handler in logging.root.handlers):
+        logging.getLogger("segue").critical("%s", message)
+    else:
+        say("\n".join(map(plain, f"Error: {message}".split("\n"))))
+
+
+def start_logging(*, service: bool = False, log_format: str = "text") -> None:
     """A service's log has times, and its libraries' errors. A command shows only Segue's own messages."""
     layout = "%(asctime)s %(levelname)s %(name)s: %(message)s" if service else "%(message)s"
     logging.basicConfig(format=layout, level=logging.ERROR if service else logging.CRITICAL, force=True)
+    if log_format == "json":
+        logging.root.handlers[0].setFormatter(_JsonLines())
+        logging.captureWarnings(True)
     logging.getLogger("kafka").setLevel(logging.CRITICAL)  # Its failures come back to us as errors.
     for package in ("segue", "segue_cli", "streams", "workers"):
         logging.getLogger(package).setLevel(logging.INFO)

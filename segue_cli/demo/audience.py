@@ -1,6 +1,6 @@
 """Who listens in the demo."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import polars as pl
 Fields = dict[str, Any]  # An event, as the keywords of Client.send.
 
 _PROBES = 50
+_LONGEST_TEXT = 2000
 
 
 @dataclass
@@ -21,6 +22,10 @@ class Audience:
     probes: Iterator[Fields]  # Each is timed from its sending to its list.
     featured: Iterator[Fields]  # One user, whose lists are on the screen.
     titles: dict[str, str] = field(default_factory=dict)
+    catalogue: list[Fields] = field(default_factory=list)
+    # Those of the crowd who also play what their lists offer. A file cannot say how its users would react.
+    radio_users: list[str] = field(default_factory=list)
+    playback: Callable[[str, str], Fields] | None = None
 
 
 def replayed(events: pl.DataFrame, name: str) -> Audience:
@@ -34,6 +39,7 @@ def replayed(events: pl.DataFrame, name: str) -> Audience:
     featured = pl.col("user") == busiest[0]
     titled = events.drop_nulls("title").unique("track")
     labels = titled.select("track", pl.concat_str("artist", "title", separator=" – ", ignore_nulls=True))
+    named = events.filter(pl.any_horizontal(pl.col("title", "artist").is_not_null())).unique("track")
     return Audience(
         description=f"listeners replayed from {name}",
         history=events[:cut],
@@ -41,6 +47,7 @@ def replayed(events: pl.DataFrame, name: str) -> Audience:
         probes=_played(live.filter(pl.col("user").is_in(timed) & ~featured)),
         featured=_played(live.filter(featured)),
         titles=dict(labels.iter_rows()),
+        catalogue=named.select("track", pl.col("title", "artist").str.head(_LONGEST_TEXT)).to_dicts(),
     )
 
 

@@ -36,6 +36,7 @@ def demo(
     """Run a throwaway stack with live traffic, and watch one listener's lists change."""
     from segue.settings import DEPLOYMENT, Settings
     from segue_cli.demo.show import load_history, play
+    from segue_cli.local.ports import HOST, free_port
     from segue_cli.local.servers import EmbeddedBroker, RedisServer
     from segue_cli.local.supervisor import Supervisor
     from segue_cli.stack import start_segue
@@ -51,10 +52,11 @@ def demo(
         redis = supervisor.add(RedisServer(home / "redis"))
         broker = supervisor.add(EmbeddedBroker(home / "broker"))
         own = Settings(**settings.model_dump(exclude_unset=True, exclude=DEPLOYMENT))
-        settings = own.changed(redis=redis.url, **broker.settings)
-        start_segue(supervisor, settings, home)
+        settings = own.changed(redis=redis.url, http=f"http://{HOST}:{free_port()}", **broker.settings)
+        start_segue(supervisor, settings, home, demo=True)
         say(f"Kafka is at {broker.address} and Redis at {redis.url}. Ctrl-C stops everything.")
         load_history(settings, audience, supervisor.check)
+        say(f"The dashboard is at {settings.http}")
         play(settings, audience, rate=rate, seconds=seconds, as_json=as_json, on_wait=supervisor.check)
 
 

@@ -14,6 +14,7 @@ from segue_cli.demo.audience import Audience, Fields
 GENRES = ("jazz", "metal", "folk", "techno", "hip-hop", "classical", "reggae", "punk", "soul", "ambient")
 ARTISTS_A_GENRE, TRACKS_AN_ARTIST = 18, 8
 LISTENERS, PAST_EVENTS_EACH, PAST_DAYS = 1000, 40, 30
+DURATION_MS = 200_000
 
 _WORDS = """
 Amber Broken Copper Distant Electric Faded Golden Hollow Iron Low Paper Quiet Salt Velvet
@@ -40,6 +41,8 @@ class World:
             genre: [self._album(genre, names.pop()) for _ in range(ARTISTS_A_GENRE)] for genre in GENRES
         }
         self.tracks = [track for albums in self.albums.values() for album in albums for track in album]
+        self._genres = {track.id: track.genre for track in self.tracks}
+        self._liked: dict[str, list[str]] = {}
         self._fame = list(accumulate(1 / (place + 2) for place in range(ARTISTS_A_GENRE)))
 
     def _album(self, genre: str, artist: str) -> list[Track]:
@@ -49,7 +52,7 @@ class World:
 
     def listener(self, user: str) -> Iterator[Fields]:
         """Endless sessions, each in one of the listener's two or three genres."""
-        liked = self.random.sample(GENRES, self.random.choice((2, 2, 3)))
+        liked = self._liked[user] = self.random.sample(GENRES, self.random.choice((2, 2, 3)))
         while True:
             mood = self.random.choices(liked, (4, 2, 1)[: len(liked)])[0]
             yield from self.session(user, mood, liked, self.random.randint(2, 5))
@@ -65,6 +68,13 @@ class World:
             stray = self.random.choice(self.tracks)
             if self.random.random() < 0.35 and stray.genre not in liked:
                 yield from ({"user": user, "track": stray.id} | reaction for reaction in self._dislike())
+
+    def playback(self, user: str, track: str) -> Fields:
+        """A listener mostly hears out a track of their own genres, and mostly leaves any other early."""
+        odds = (75, 15, 10) if self._genres.get(track) in self._liked[user] else (10, 10, 80)
+        share = self.random.choices((1, 0.7, 0.1), odds)[0]
+        times = {"played_ms": share * DURATION_MS, "duration_ms": DURATION_MS}
+        return {"user": user, "track": track, "autoplay": True, **times}
 
     def _liking(self) -> list[Fields]:
         collect, rate = {"action": "collect"}, {"action": "rate", "rating": self.random.choice((4, 5))}
@@ -110,4 +120,9 @@ def generated(seed: int = 0) -> Audience:
         probes=world.mingle(listeners[:100]),
         featured=moods,
         titles={track.id: f"{track.genre:<9} {track.artist} – {track.title}" for track in world.tracks},
+        catalogue=[
+            {"track": t.id, "title": t.title, "artist": t.artist, "tags": [t.genre]} for t in world.tracks
+        ],
+        radio_users=[f"listener-{number}" for number in range(100, LISTENERS)],
+        playback=world.playback,
     )

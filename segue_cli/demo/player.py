@@ -11,9 +11,11 @@ import numpy as np
 from segue.client import Client, TrackList
 from segue.store import Store
 from segue_cli.demo.audience import Audience, Fields
+from segue_cli.demo.radio import Radio
 
 TICK_SECONDS = 0.05
 FEATURED_SECONDS = 1.2
+_RADIO_SHARE, _MOST_RADIO_A_TICK = 0.1, 5  # Each of these events costs a read of a list.
 _LONGEST_WAIT_SECONDS = 30
 _LONGEST_BURST_SECONDS = 0.25
 
@@ -32,7 +34,8 @@ class Player:
         self._latencies: deque[float] = deque(maxlen=5000)
         self._applied: deque[tuple[float, int]] = deque(maxlen=100)
         self._last_tick = self._featured_due = time.monotonic()
-        self._owed = 0.0
+        self._owed = self._radio_owed = 0.0
+        self._radio = audience.playback and Radio(client, audience.radio_users, audience.playback)
 
     def tick(self) -> None:
         """Time one event, then send the crowd's share of this moment."""
@@ -50,7 +53,7 @@ class Player:
 
         self._owed += min(now - self._last_tick, _LONGEST_BURST_SECONDS) * self._rate
         self._last_tick, due = now, int(self._owed)
-        crowd = list(islice(self.audience.crowd, due))
+        crowd = self._crowd(due)
         self._client.send_many(crowd)
         self._owed -= due
         self.sent += len(crowd)
@@ -73,6 +76,11 @@ class Player:
             "latency_ms": dict(zip(("median", "p99"), quantiles, strict=True)),
             "model": max((found.model for found in self.lists.values()), default=0),
         }
+
+    def _crowd(self, due: int) -> list[Fields]:
+        plays, self._radio_owed = divmod(self._radio_owed + due * _RADIO_SHARE, 1)
+        offered = self._radio.play(min(int(plays), _MOST_RADIO_A_TICK)) if self._radio else []
+        return [*offered, *islice(self.audience.crowd, due - len(offered))]
 
     def _send_timed(self, event: Fields) -> None:
         name = next(iter(self._client.settings.enabled_lists))

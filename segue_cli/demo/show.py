@@ -22,11 +22,17 @@ from segue_cli.terminal import print_json, progress, say
 logger = logging.getLogger(__name__)
 
 _PLAIN_SCREEN_SECONDS = 5
+_ENTRIES_AT_A_TIME = 1000  # The embedded broker must be fed no faster than it is read.
 
 
 def load_history(settings: Settings, audience: Audience, on_wait: Callable[[], None]) -> None:
     store, total = Store(settings), len(audience.history)
     say(f"Loading {total:,} past events, and fitting the first model.")
+    with Client(settings) as client:
+        for start in range(0, len(audience.catalogue), _ENTRIES_AT_A_TIME):
+            on_wait()
+            client.update_catalogue(audience.catalogue[start : start + _ENTRIES_AT_A_TIME])
+            client.flush(applied=True)
     with progress() as report:
 
         def waiting() -> None:
