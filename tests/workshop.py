@@ -4,7 +4,10 @@ import json
 
 from listening import fetch_of
 
+from segue.publisher import Publisher
 from streams.processor import Processor
+from workers.lease import Lease
+from workers.republish import republish
 from workers.worker import Worker
 
 
@@ -23,6 +26,17 @@ class Workshop:
 
     def refit(self, report=lambda *_: None):
         return Worker(self.settings, report).refit_now()
+
+    def describe(self, *entries):
+        """Apply catalogue entries."""
+        topic = self.settings.catalogue_topic
+        start = self.store.progress.read().offsets.get((topic, 0), 0)
+        self.processor.step([fetch_of(entries, start, topic)])
+
+    def republish(self):
+        worker = Worker(self.settings)
+        with Lease(worker) as lease:
+            republish(worker.store, Publisher(worker.store), lease, lambda *_: None)
 
     def list(self, user, name="for-you"):
         stored = self.store.redis.get(f"segue:{{user:{user}}}:{name}")
