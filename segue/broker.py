@@ -1,7 +1,7 @@
 """Kafka, for everything but the stream's own consumer: producing, topics and offsets."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from typing import Any
@@ -11,11 +11,14 @@ from kafka.errors import (
     IncompatibleBrokerVersion,
     KafkaError,
     KafkaTimeoutError,
+    TopicAuthorizationFailedError,
     UnsupportedVersionError,
     for_code,
 )
 
 from segue.errors import Unavailable
+from segue.refusal import refusal
+from segue.security import kafka_security
 from segue.settings import Settings
 
 CONNECT_SECONDS = 5
@@ -33,6 +36,16 @@ def reaching_kafka(settings: Settings) -> Iterator[None]:
         raise Unavailable(f"Cannot use Kafka at {settings.kafka}: {error}") from error
 
 
+def _connected(client: Callable[..., Any], settings: Settings, **options: Any) -> Any:
+    with reaching_kafka(settings):
+        try:
+            return client(**_options(settings), **options)
+        except KafkaTimeoutError:
+            if reason := refusal(settings):
+                raise Unavailable(f"Cannot use Kafka at {settings.kafka}: {reason}") from None
+            raise
+
+
 def _options(settings: Settings) -> dict[str, Any]:
     version = settings.kafka_api_version
     return {
@@ -41,19 +54,20 @@ def _options(settings: Settings) -> dict[str, Any]:
         "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
         "request_timeout_ms": 2 * CONNECT_SECONDS * 1000,
         "reconnect_backoff_max_ms": 1000,
+        **kafka_security(settings),
     }
 
 
 def open_producer(settings: Settings) -> KafkaProducer:
     """A producer whose sends succeed only once every in-sync replica has the record."""
-    with reaching_kafka(settings):
-        return KafkaProducer(
-            **_options(settings),
-            acks="all",
-            max_block_ms=CONNECT_SECONDS * 1000,
-            delivery_timeout_ms=DELIVERY_SECONDS * 1000,
-            metrics_enabled=False,
-        )
+    return _connected(
+        KafkaProducer,
+        settings,
+        acks="all",
+        max_block_ms=CONNECT_SECONDS * 1000,
+        delivery_timeout_ms=DELIVERY_SECONDS * 1000,
+        metrics_enabled=False,
+    )
 
 
 class Topics:
@@ -61,8 +75,7 @@ class Topics:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        with reaching_kafka(settings):
-            self._consumer = KafkaConsumer(**_options(settings), enable_auto_commit=False)
+        self._consumer = _connected(KafkaConsumer, settings, enable_auto_commit=False)
 
     def __enter__(self) -> "Topics":
         return self
@@ -70,8 +83,11 @@ class Topics:
     def __exit__(self, *_: object) -> None:
         self._consumer.close()
 
-    def ensure(self) -> None:
-        """Create Segue's topics, unless they exist or the broker leaves that to itself or its operator."""
+    def ensure(self, needed: Collection[str] = ()) -> None:
+        """Create those of Segue's topics that are missing, or say which an operator must create.
+
+        A user who may see only some of the topics names those as `needed`.
+        """
         settings = self._settings
         wanted = {
             settings.events_topic: settings.partitions,
@@ -79,19 +95,23 @@ class Topics:
             settings.rejected_topic: 1,
         }
         with reaching_kafka(settings):
-            if missing := wanted.keys() - self._consumer.topics():
-                with suppress(*_CANNOT_CREATE), KafkaAdminClient(**_options(settings)) as admin:
-                    new = {topic: {"num_partitions": wanted[topic]} for topic in missing}
-                    admin.create_topics(new, raise_errors=False)
+            missing = wanted.keys() - self._consumer.topics()
+            if not (awaited := missing.intersection(needed or wanted)):
+                return
+            with suppress(*_CANNOT_CREATE), _connected(KafkaAdminClient, settings) as admin:
+                new = {topic: {"num_partitions": wanted[topic]} for topic in missing}
+                admin.create_topics(new, raise_errors=False)
+            try:
                 with closing(open_producer(settings)) as producer:
-                    for topic in missing:
-                        self._wait_for(producer, topic)
-
-    def _wait_for(self, producer: KafkaProducer, topic: str) -> None:
-        try:
-            producer.partitions_for(topic)  # A broker that creates topics by itself does so now.
-        except KafkaTimeoutError:
-            raise Unavailable(f"Kafka at {self._settings.kafka} has no topic {topic}. Create it.") from None
+                    for topic in awaited:
+                        producer.partitions_for(topic)  # A broker that creates topics by itself does so now.
+            except (KafkaTimeoutError, TopicAuthorizationFailedError):
+                if absent := sorted(awaited - self._consumer.topics()):
+                    listed = ", ".join(f"{topic} (partitions: {wanted[topic]})" for topic in absent)
+                    raise Unavailable(
+                        f"Kafka at {settings.kafka} shows Segue no such topics, and did not let it create "
+                        f"them: {listed}. Create them, and allow Segue's user to use them."
+                    ) from None
 
     def require(self, topics: Iterable[str]) -> None:
         with reaching_kafka(self._settings):
@@ -100,7 +120,7 @@ class Topics:
 
     def identity(self, topic: str) -> str:
         """Differs for a topic that was deleted and made again. An old broker can only tell its cluster's."""
-        with reaching_kafka(self._settings), KafkaAdminClient(**_options(self._settings)) as admin:
+        with reaching_kafka(self._settings), _connected(KafkaAdminClient, self._settings) as admin:
             [found] = admin.describe_topics([topic])
             if found["error_code"]:
                 raise for_code(found["error_code"])(topic)

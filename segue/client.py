@@ -11,9 +11,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import msgspec
-import redis.asyncio
 
-from segue.connection import OPTIONS, reaching_redis
+from segue.connection import AsyncReader, reaching_redis
 from segue.directives import CatalogueReader, Entry, SetRules
 from segue.errors import InvalidEvent, SegueError
 from segue.events import EventReader, Message, checked_id
@@ -146,9 +145,8 @@ class Client:
         await self.aclose()
 
     @cached_property
-    def _async_redis(self) -> Any:
-        pool = redis.asyncio.BlockingConnectionPool.from_url(self.settings.redis, **OPTIONS)
-        return redis.asyncio.Redis.from_pool(pool)
+    def _async_redis(self) -> AsyncReader:
+        return AsyncReader(self.settings, self._redis)
 
     def _key(self, user: str | int, name: str) -> str:
         if name not in self.settings.lists or not self.settings.lists[name].enabled:

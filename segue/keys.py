@@ -34,7 +34,8 @@ class Keys:
         return f"{self.edition}:catalogue:{field}"
 
     def model(self, version: int) -> str:
-        return f"{self._prefix}:model:{version}"
+        """In the edition's slot, so that no failover can keep the pointer and lose the model."""
+        return f"{self.edition}:model:{version}"
 
     def user(self, user: str, part: str) -> str:
         """`part` is "history", "state", or the name of a list."""

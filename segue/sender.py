@@ -156,7 +156,7 @@ class Sender:
                     raise Unavailable(str(self._refusal))
                 try:
                     with Topics(self._settings) as topics:
-                        topics.ensure()
+                        topics.ensure([self._settings.events_topic])
                     self._producer = open_producer(self._settings)
                 except Unavailable as error:
                     self._refusal = error

@@ -27,6 +27,11 @@ STACK_DIRECTORY = Path("segue-data")
 # The settings that say where a deployment is, which a throwaway stack must not take over.
 DEPLOYMENT = {"kafka", "redis", "prefix", "sources", "kafka_api_version"}
 DEPLOYMENT |= {"http", "api_key", "api_key_file", "probes"}
+# Those that say how to get into servers, which do not apply to the ones that Segue starts itself.
+_TLS = ("ca_file", "cert_file", "key_file", "verify_host")
+ACCESS = {f"{server}_{name}" for server in ("kafka", "redis") for name in (*_TLS, "user", "password")}
+ACCESS |= {"kafka_tls", "kafka_sasl", "redis_nodes"}
+DEPLOYMENT |= ACCESS
 RESERVED_LIST_NAMES = {"history", "state"}
 
 EventField = Literal[
@@ -53,10 +58,12 @@ class Source(Strict):
 class Settings(Recipe):
     """Everything that a deployment can set. docs/settings.md is checked against this class."""
 
+    model_config = {"hide_input_in_errors": True}  # It may be a password.
+
     kafka: str = "127.0.0.1:9092"
     """Kafka's `host:port`, or several with commas between."""
     redis: str = Field("redis://127.0.0.1:6379/0", repr=False)
-    """Redis's URL."""
+    """Redis's URL, or that of any node of a cluster. `rediss://` connects by TLS."""
     prefix: Name = "segue"
     """Starts every Redis key, and names the topics and the consumer group."""
     sources: dict[Topic, Source] = {}
@@ -67,6 +74,44 @@ class Settings(Recipe):
     """The protocol version, for a broker that cannot be asked for it."""
     fetch_wait_ms: int = Field(500, ge=1, le=5000)
     """How long the broker may hold an empty fetch. Apache Kafka answers as soon as an event arrives."""
+
+    kafka_tls: bool = False
+    """Connect to Kafka by TLS."""
+    kafka_ca_file: Path | None = None
+    """A PEM file of the authorities to trust for Kafka, in place of the system's."""
+    kafka_cert_file: Path | None = None
+    """A PEM client certificate to show to Kafka."""
+    kafka_key_file: Path | None = None
+    """That certificate's key, unless it is in the same file."""
+    kafka_verify_host: bool = True
+    """`false` accepts a trusted certificate that does not name the broker."""
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    """How to log in to Kafka: `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."""
+    kafka_user: str | None = None
+    """The user for `kafka_sasl`."""
+    kafka_password: str | None = Field(None, repr=False)
+    """The password for `kafka_sasl`."""
+    redis_user: str | None = None
+    """Redis's ACL user, unless the URL has one."""
+    redis_password: str | None = Field(None, repr=False)
+    """Redis's password, unless the URL has one."""
+    redis_ca_file: Path | None = None
+    """A PEM file of authorities to trust for Redis, beside the system's."""
+    redis_cert_file: Path | None = None
+    """A PEM client certificate to show to Redis."""
+    redis_key_file: Path | None = None
+    """That certificate's key, unless it is in the same file."""
+    redis_verify_host: bool = True
+    """`false` accepts a trusted certificate that does not name the Redis server."""
+    redis_nodes: str | None = None
+    """More nodes of a cluster, to start from if the URL's is down: `host:port`, with commas between."""
+
+    history_days: float | None = Field(None, gt=0)
+    """Delete events older than this, but for standing blocks and collects."""
+    history_events: int | None = Field(None, ge=1)
+    """Keep only this many of each user's latest events, and their standing blocks and collects."""
+    idle_user_days: float | None = Field(None, gt=0)
+    """Delete everything of a user whose latest event is older than this."""
 
     http: str = "http://127.0.0.1:8080"
     """Where `segue serve` listens. An address that is not loopback needs an API key."""
@@ -97,12 +142,14 @@ class Settings(Recipe):
     threads: int | None = Field(None, ge=1)
     """Threads for a refit, if not every CPU that the process may use."""
 
-    @field_validator("kafka")
+    @field_validator("kafka", "redis_nodes")
     @classmethod
-    def _hosts_and_ports(cls, given: str) -> str:
+    def _hosts_and_ports(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
         addresses = [address.strip() for address in given.split(",")]
         for host, _, port in (address.rpartition(":") for address in addresses):
-            if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+            if not host or "/" in host or "@" in host or not port.isdecimal() or int(port) > 65535:
                 raise ValueError("must be host:port, such as 127.0.0.1:9092")
         return ",".join(addresses)
 
@@ -115,6 +162,8 @@ class Settings(Recipe):
             parse_url(given)
         except ValueError:
             raise ValueError("must be a URL such as redis://127.0.0.1:6379/0") from None
+        if (parts := urlsplit(given)).netloc and "@" in parts.path + parts.query + parts.fragment:
+            raise ValueError("must have any / ? # or @ in its password percent-encoded")
         return given
 
     @field_validator("http", "probes")
@@ -150,6 +199,21 @@ class Settings(Recipe):
             if unknown := {*source.actions.values(), source.default_action} - known:
                 raise ValueError(f"sources.{topic}: there is no action {unknown.pop()}")
         return self
+
+    @model_validator(mode="after")
+    def _access_is_whole(self) -> Self:
+        """A setting that went unused could leave a connection open to view."""
+        needs = {f"{s}_{name}_file": f"{s}_tls" for s in ("kafka", "redis") for name in ("ca", "cert")}
+        needs |= {"kafka_key_file": "kafka_cert_file", "redis_key_file": "redis_cert_file"}
+        needs |= {"kafka_sasl": "kafka_user", "kafka_user": "kafka_password", "kafka_password": "kafka_sasl"}
+        for name, needed in needs.items():
+            if getattr(self, name) and not getattr(self, needed):
+                raise ValueError(f"{name}: needs {needed.replace('redis_tls', 'a rediss:// URL')} as well")
+        return self
+
+    @property
+    def redis_tls(self) -> bool:
+        return self.redis.lower().startswith("rediss:")
 
     @property
     def events_topic(self) -> str:

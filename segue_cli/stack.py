@@ -71,7 +71,7 @@ def up(
 ) -> None:
     """Run a durable stack on this machine: Apache Kafka, Redis and Segue's processes."""
     from segue.broker import Topics
-    from segue.settings import FILE_NAME, STACK_DIRECTORY, load_settings, write_settings
+    from segue.settings import ACCESS, FILE_NAME, STACK_DIRECTORY, Settings, load_settings, write_settings
     from segue_cli.local.directory import StackDirectory
     from segue_cli.local.ports import HOST
     from segue_cli.local.servers import KafkaServer, RedisServer
@@ -81,7 +81,7 @@ def up(
         file = home.path / FILE_NAME
         given = settings.model_dump(exclude_unset=True)
         files = [file] if file.exists() else []
-        settings = load_settings(given, files)
+        settings = Settings(**load_settings(given, files).model_dump(exclude_unset=True, exclude=ACCESS))
         if servers_only and not http and "http" in (kept := load_settings({}, files)).model_fields_set:
             http = kept.http  # A `segue serve` may still be running there.
         settings = settings.changed(http=http or f"http://{HOST}:{home.port('http')}")

@@ -16,6 +16,7 @@ from segue.broker import Topics
 from segue.errors import SegueError
 from segue.maths.threads import limit
 from segue.probes import start_probes
+from segue.security import kafka_security
 from segue.service import Stopping
 from segue.settings import Settings
 from streams import adapter
@@ -40,6 +41,7 @@ def build_app(processor: Processor) -> faust.App:
     app = type("App", (faust.App,), {"BootStrategy": _ConsumerOnly})(
         settings.prefix,
         broker=[f"kafka://{address}" for address in settings.kafka.split(",")],
+        **_security(settings),
         web_enabled=False,
         topic_disable_leader=True,
         topic_allow_declare=False,
@@ -80,6 +82,19 @@ def build_app(processor: Processor) -> faust.App:
                 await asyncio.sleep(CHORE_SECONDS)
 
     return app
+
+
+def _security(settings: Settings) -> dict[str, Any]:
+    options = kafka_security(settings)
+    if not settings.kafka_sasl:
+        return {"ssl_context": options.get("ssl_context")}
+    login = faust.SASLCredentials(
+        username=settings.kafka_user,
+        password=options["sasl_plain_password"],
+        mechanism=settings.kafka_sasl,
+        ssl_context=options.get("ssl_context"),
+    )
+    return {"broker_credentials": login}
 
 
 @contextmanager

@@ -246,5 +246,5 @@ class UserStore:
             values = [
                 value for row in zip(*(column[some] for column in columns), strict=True) for value in row
             ]
-            out += script(keys, [*shared, *values]) or ()
+            out += self._redis.for_each(script, len(users[some]), keys, shared, values)
         return out

@@ -1,0 +1,151 @@
+"""Sends each command to the master of a Redis Cluster that has its key.
+
+redis-py's own cluster client pipelines scripts without loading them, and costs more for each command than
+the stream can spend on a user. Here a command is sent again only if a node refused to run it.
+"""
+
+from binascii import crc_hqx
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from redis import exceptions
+
+SLOTS = 16384
+_REDIRECTS = 5
+
+Address = tuple[str, int]
+Command = tuple[Sequence[Any], Mapping[str, Any]]  # Its words, and redis-py's options for parsing the reply.
+
+
+def slot_of(key: str | bytes) -> int:
+    key = key.encode() if isinstance(key, str) else key
+    tag, closed, _ = key.partition(b"{")[2].partition(b"}")
+    return crc_hqx(tag if tag and closed else key, 0) % SLOTS
+
+
+class Cluster:
+    """Thread-safe. `connect` gives a plain client for a node."""
+
+    def __init__(self, seeds: Sequence[Address], connect: Callable[[Address], Any]) -> None:
+        self._connect = connect
+        self._clients = {address: connect(address) for address in seeds}
+        self._failed: set[Address] = set()
+        self._ranges: list[tuple[int, int, Address]] = []
+        self._owners: list[Address] = []
+        self._stale = True
+
+    def known_owner(self, key: str) -> Address | None:
+        """The key's master, if that can be told without asking."""
+        return None if self._stale else self._owners[slot_of(key)]
+
+    def suspect(self, address: Address) -> None:
+        """Look the masters up again before the next command, and ask this node last."""
+        self._failed, self._stale = self._failed | {address}, True
+
+    def masters(self) -> list[Address]:
+        """As the cluster has them now, in the order of their first slots."""
+        self._look_up()
+        return list(dict.fromkeys(address for _, _, address in self._ranges))
+
+    def everywhere(self, commands: Sequence[Command]) -> list[list[Any]]:
+        """Each master's replies to all the commands."""
+        replies = self._exchange(dict.fromkeys(self.masters(), commands))
+        return [checked(theirs) for theirs in replies.values()]
+
+    def run(self, commands: Sequence[Command]) -> list[Any]:
+        """The replies, of which any may be an error. The masters work on their shares at the same time."""
+        if self._stale:
+            self._look_up()
+        owners, shares = self._owners, defaultdict(list)
+        for position, (words, _) in enumerate(commands):
+            key = words[3] if words[0] == "EVALSHA" else words[1] if len(words) > 1 else b""
+            shares[owners[slot_of(key)]].append(position)
+        replies: list[Any] = [None] * len(commands)
+        answers = self._exchange({node: [commands[i] for i in share] for node, share in shares.items()})
+        for node, share in shares.items():
+            for position, reply in zip(share, answers[node], strict=True):
+                redirected = isinstance(reply, exceptions.AskError)
+                replies[position] = self._follow(commands[position], node, reply) if redirected else reply
+        return replies
+
+    def close(self) -> None:
+        for client in list(self._clients.values()):
+            client.close()
+
+    def _follow(self, command: Command, node: Address, reply: Any) -> Any:
+        for _ in range(_REDIRECTS):
+            moved = isinstance(reply, exceptions.MovedError)
+            node, self._stale = (reply.host or node[0], reply.port), self._stale or moved
+            reply = self._exchange({node: [command] if moved else [(("ASKING",), {}), command]})[node][-1]
+            if not isinstance(reply, exceptions.AskError):
+                return reply
+        return exceptions.ClusterDownError("The nodes disagree about which of them has a key")
+
+    def _exchange(self, shares: Mapping[Address, Sequence[Command]]) -> dict[Address, list[Any]]:
+        connections, replies = {}, {}
+        with ExitStack() as borrowed:
+            try:
+                for node, commands in shares.items():
+                    pool = self._client(node).connection_pool
+                    connection = connections[node] = pool.get_connection()
+                    borrowed.callback(pool.release, connection)
+                    connection.send_packed_command(connection.pack_commands([words for words, _ in commands]))
+                for node, commands in shares.items():
+                    replies[node] = _read(self._client(node), connections[node], commands)
+            except BaseException:
+                for connection in connections.values():  # The next borrower must not get our replies.
+                    connection.disconnect()
+                self.suspect(node)
+                raise
+        return replies
+
+    def _client(self, address: Address) -> Any:
+        return self._clients.get(address) or self._clients.setdefault(address, self._connect(address))
+
+    def _look_up(self) -> None:
+        failure: Exception | None = None
+        for address in sorted(self._clients.copy(), key=self._failed.__contains__):
+            try:
+                [found] = checked(self._exchange({address: [(("CLUSTER SLOTS",), {})]})[address])
+                return self._adopt(found, address[0])
+            except (
+                exceptions.ConnectionError,
+                exceptions.TimeoutError,
+                exceptions.ClusterDownError,
+            ) as error:
+                failure = failure or error
+        raise failure or AssertionError
+
+    def _adopt(self, found: list[Any], asked: str) -> None:
+        def address(node: list[Any]) -> Address:
+            return (node[0] or b"").decode() or asked, node[1]
+
+        ranges = sorted((first, last, address(master)) for first, last, master, *_ in found)
+        if ranges != self._ranges:
+            owners = [master for first, last, master in ranges for _ in range(first, last + 1)]
+            if len(owners) != SLOTS:
+                raise exceptions.ClusterDownError("Some slots have no master")
+            self._owners, self._ranges = owners, ranges
+        for node in (node for row in found for node in row[2:]):
+            self._client(address(node))  # Any of them may be the last that can be asked.
+        self._stale = False
+
+
+def checked(replies: list[Any]) -> list[Any]:
+    """Raise the first reply that is an error."""
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
+
+
+def _read(client: Any, connection: Any, commands: Sequence[Command]) -> list[Any]:
+    replies = []
+    for words, options in commands:
+        try:
+            replies.append(client.parse_response(connection, words[0], **options))
+        except exceptions.ResponseError as error:
+            replies.append(error)
+    return replies
