@@ -16,10 +16,10 @@ UNDATED = "undated"
 DAY = 86_400_000_000  # Times are microseconds since 1970, and 0 is undated.
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_END_OF_TIME = 1 << (64 - ACTION_BITS)  # In the year 2112.
-_FIRST_MILLISECONDS = 1e11  # As seconds this is in the year 5138, and as milliseconds in 1973.
-_NEVER_A_SKIP_MS = 240_000
-_USUAL_DURATION_MS = 60_000
+END_OF_TIME = 1 << (64 - ACTION_BITS)  # In the year 2112.
+FIRST_MILLISECONDS = 1e11  # As seconds this is in the year 5138, and as milliseconds in 1973.
+NEVER_A_SKIP_MS = 240_000
+USUAL_DURATION_MS = 60_000
 _FINISHED_SHARE = 0.9
 
 
@@ -83,7 +83,7 @@ class EventReader(RecordReader[Event]):
             raise InvalidEvent("an event needs an `action`, or `played_ms` for a playback")
         if not played >= 0 or not (duration or 0) >= 0:
             raise InvalidEvent("`played_ms` and `duration_ms` cannot be negative")
-        if played < min(self._skip_share * (duration or _USUAL_DURATION_MS), _NEVER_A_SKIP_MS):
+        if played < min(self._skip_share * (duration or USUAL_DURATION_MS), NEVER_A_SKIP_MS):
             return SKIP
         return LISTEN if message.autoplay else PLAY
 
@@ -117,7 +117,7 @@ def checked_time(given: str | float | None, sent: int) -> int:
     time = sent if given is None else _microseconds(given)
     if time <= 0:
         raise InvalidEvent(f"`time` {_shown(given)} is not after the start of 1970")
-    if time > sent + DAY or time >= _END_OF_TIME:
+    if time > sent + DAY or time >= END_OF_TIME:
         raise InvalidEvent(f"`time` {_shown(given)} is more than a day in the future")
     return time
 
@@ -129,7 +129,7 @@ def _microseconds(given: str | float) -> int:
             moment = datetime.fromisoformat(given)
             return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // _MICROSECOND
         number = float(given)
-        return round(number * (1e6 if number < _FIRST_MILLISECONDS else 1e3))
+        return round(number * (1e6 if number < FIRST_MILLISECONDS else 1e3))
     except (ValueError, OverflowError):
         raise InvalidEvent(
             f"`time` {_shown(given)} is not ISO 8601, or Unix seconds or milliseconds"

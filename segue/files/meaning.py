@@ -7,7 +7,7 @@ import polars as pl
 
 from segue.codes import BUILT_IN
 from segue.errors import InvalidFile
-from segue.events import _END_OF_TIME, _NEVER_A_SKIP_MS, _USUAL_DURATION_MS, DAY, MAX_AMOUNT, MAX_ID_LENGTH
+from segue.events import DAY, END_OF_TIME, MAX_AMOUNT, MAX_ID_LENGTH, NEVER_A_SKIP_MS, USUAL_DURATION_MS
 from segue.files.options import NO_COLUMN, FileOptions
 from segue.settings import Settings
 
@@ -63,8 +63,8 @@ class Actions:
 
 
 def left_early(played: pl.Expr, duration: pl.Expr, skip_share: float) -> pl.Expr:
-    length = pl.when(duration > 0).then(duration).otherwise(_USUAL_DURATION_MS)
-    return played < pl.min_horizontal(skip_share * length, _NEVER_A_SKIP_MS)
+    length = pl.when(duration > 0).then(duration).otherwise(USUAL_DURATION_MS)
+    return played < pl.min_horizontal(skip_share * length, NEVER_A_SKIP_MS)
 
 
 def playback_action(skip_share: float) -> pl.Expr:
@@ -125,4 +125,4 @@ def plainly_valid(events: pl.DataFrame, now: int) -> bool:
 
 
 def latest_time(now: int) -> int:
-    return min(now + DAY, _END_OF_TIME - 1)
+    return min(now + DAY, END_OF_TIME - 1)

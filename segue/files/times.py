@@ -6,7 +6,7 @@ from collections.abc import Callable
 import polars as pl
 
 from segue.errors import InvalidFile
-from segue.events import _FIRST_MILLISECONDS, DAY, UNDATED
+from segue.events import DAY, FIRST_MILLISECONDS, UNDATED
 from segue.files.dates import OFFSET, date_parts, offsets, wall_times
 from segue.files.numbers import is_blank, read_numbers
 from segue.files.options import FileOptions
@@ -121,7 +121,7 @@ class TimeReader:
         numbers = numbers.cast(pl.Int64 if numbers.dtype.is_integer() else pl.Float64, strict=False)
         least, most = (float(end or 0) for end in (numbers.min(), numbers.max()))  # type: ignore[arg-type]
         number = pl.first().clip(lower_bound=-1)
-        units = [(_FIRST_MILLISECONDS * 1000**step, 1_000_000 // 1000**step) for step in range(3)]
+        units = [(FIRST_MILLISECONDS * 1000**step, 1_000_000 // 1000**step) for step in range(3)]
         scales = [pl.when(number < end).then(number * scale) for end, scale in units if least < end]
         scaled = pl.coalesce(*scales[: 1 + sum(least < end <= most for end, _ in units)], number // 1000)
         times = numbers.to_frame().select(scaled.round().cast(pl.Int64, strict=False)).to_series()
