@@ -150,35 +150,22 @@ def _spread(
     items: np.ndarray,
     pulls: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    room, most = 0, 0
+    room = 1
+    for entry in range(len(items)):
+        if pulls[entry]:
+            room += starts[items[entry] + 1] - starts[items[entry]]
+    ends, found, sums = np.zeros(len(indptr), np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
+    by_item, total = np.zeros(len(starts) if room > 1 else 0, np.float32), 0
     for user in range(len(indptr) - 1):
-        before = room
         for entry in range(indptr[user], indptr[user + 1]):
-            if pulls[entry]:
-                room += starts[items[entry] + 1] - starts[items[entry]]
-        most = max(most, room - before)
-    size = 4
-    while size < 4 * most:
-        size *= 2
-    # An open hash table from an item to its place in the output. Earlier users' places count as empty.
-    places = np.full(size, -1, np.int64)
-    ends, found, sums, total = (
-        np.zeros(len(indptr), np.int64),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-        0,
-    )
-    for user in range(len(indptr) - 1):
-        first = total
-        for entry in range(indptr[user], indptr[user + 1]):
-            if pulls[entry]:
-                for j in range(starts[items[entry]], starts[items[entry] + 1]):
-                    slot = others[j] & (size - 1)
-                    while places[slot] >= first and found[places[slot]] != others[j]:
-                        slot = (slot + 1) & (size - 1)
-                    if places[slot] < first:
-                        places[slot], found[total], sums[total] = total, others[j], 0
-                        total += 1
-                    sums[places[slot]] += pulls[entry] * weights[j]
+            if pull := pulls[entry]:
+                for j in range(np.uint64(starts[items[entry]]), np.uint64(starts[items[entry] + 1])):
+                    other = np.uint64(others[j])
+                    found[np.uint64(total)] = other
+                    total += by_item[other] == 0  # Without a branch, which could not be predicted.
+                    by_item[other] += pull * weights[j]
+        for place in range(np.uint64(ends[user]), np.uint64(total)):
+            other = np.uint64(found[place])
+            sums[place], by_item[other] = by_item[other], 0
         ends[user + 1] = total
     return ends, found[:total], sums[:total]

@@ -18,7 +18,17 @@ from numpy.typing import NDArray
 
 from segue.maths.best import offer, restart, worst_score, write_best_first
 from segue.maths.jit import kernel
-from segue.maths.lanes import BLOCK, LANES, add_pairs, any_reaches, dot, lowest_bit, reaching, sums_of
+from segue.maths.lanes import (
+    BLOCK,
+    LANES,
+    add_pairs,
+    any_reaches,
+    dot,
+    lowest_bit,
+    prefetch,
+    reaching,
+    sums_of,
+)
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int32]
@@ -28,6 +38,7 @@ UNIT = 32_000  # the length of a vector in int16; a dot product of two such vect
 STAGE = 64  # factors between two looks at the bound
 _GROUP = 128  # users who share each trip through memory
 _RUN = 2**13  # int16 values that stay in the first-level cache while a group takes turns on them
+_AHEAD = 12  # boosted items whose factors are on their way from memory
 _MARGIN = 1.0001  # covers the rounding of a float32 dot product
 _UNDERFLOW = 1e-36
 
@@ -131,14 +142,16 @@ def scan(
             for entry in range(excluded[0][user], excluded[0][user + 1]):
                 _claim(marks, allowed, excluded[1][entry])
             for entry in range(boosted[0][user], boosted[0][user + 1]):
+                coming = catalogue.ranks[np.uint64(boosted[1][min(entry + _AHEAD, len(boosts) - 1)])]
+                for lane in range(0, width, LANES):
+                    prefetch(catalogue.factors, coming * width + lane)
                 item, boost = boosted[1][entry], boosts[entry]
                 if not abs(boost) < np.inf:
                     return -1
                 if _claim(marks, allowed, item):
-                    rank = catalogue.ranks[item]
-                    if np.float32(
-                        length * catalogue.lengths[rank] * _MARGIN + _UNDERFLOW
-                    ) + boost >= worst_score(heap):
+                    rank = catalogue.ranks[np.uint64(item)]
+                    reach = length * catalogue.longest[np.uint64(rank // BLOCK)] * _MARGIN + _UNDERFLOW
+                    if np.float32(reach) + boost >= worst_score(heap):
                         offer(heap, dot(catalogue.factors, rank * width, x, width) + boost, item)
             if length:
                 searching += 1
