@@ -1,10 +1,12 @@
 import json
+import re
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 from deployment import SEGUE, Deployment, eventually, run_segue
@@ -13,6 +15,7 @@ from listening import event, two_groups
 from segue.codes import BUILT_IN
 from segue.settings import load_settings
 from segue_cli.demo.listeners import generated
+from segue_cli.local.process import Process
 
 
 @contextmanager
@@ -47,6 +50,14 @@ def test_the_generated_listeners_use_every_action():
 
 def test_the_demo_shows_lists_restarts_a_dead_process_and_leaves_nothing():
     with running("demo", ready="for-you (personal)", stop_with=signal.SIGINT) as demo:
+        [url] = re.findall(r"The dashboard is at (\S+)", Path("output.txt").read_text())
+        with httpx.Client(base_url=f"{url}/v1", trust_env=False, timeout=60) as http:
+            assert http.get("/about").json()["demo"]
+            tracks = http.get("/lists/for-you?user=you").json()["tracks"]
+            entries = http.post("/catalogue/lookup", json={"tracks": tracks}).json()
+            assert all({"title", "artist", "tags"} <= entry.keys() for entry in entries)
+            vias = {"for-you", "up-next", "trending"}
+            eventually(lambda: {outcome["via"] for outcome in http.get("/outcomes").json()} == vias)
         first = stream_of(demo)
         first.kill()
         eventually(lambda: stream_of(demo) not in (None, first))
@@ -75,6 +86,8 @@ def test_up_keeps_everything_over_a_stop_and_a_start(tmp_path):
         app.send(event("jazz0", "metal-1", "block"))
         app.settle()
         before = app.list("jazz0")
+        about = httpx.get(f"{app.settings.http}/v1/about", trust_env=False, timeout=60).json()
+        assert (about["demo"], "http" in app.settings.model_fields_set) == (False, True)
     config.write_text(config.read_text() + "refit_growth = 0\n")
     with (
         running("up", "--dir", "my stack", ready="Ready", stop_with=signal.SIGINT),
@@ -84,3 +97,15 @@ def test_up_keeps_everything_over_a_stop_and_a_start(tmp_path):
         app.send(event("jazz0", "jazz-1"))
         eventually(lambda: app.list("jazz0")["events"] == 10)
         assert app.list("jazz0")["source"] == "personal"
+
+
+@pytest.mark.apache_kafka
+def test_with_servers_only_up_writes_where_serve_will_listen(tmp_path):
+    with running("up", "--servers-only", ready="Ready", stop_with=signal.SIGTERM):
+        url = load_settings().http
+        assert url in Path("segue-data/segue.toml").read_text()
+        with Process("serve", [*SEGUE, "serve"], tmp_path / "serve.log") as server:
+            eventually(lambda: f"Serving {url}" in server.output())
+            play = {"user": "u", "track": "t", "action": "play"}
+            assert httpx.post(f"{url}/v1/events", json=play, trust_env=False, timeout=60).status_code == 202
+        assert server.ending == "exited with status 0"

@@ -42,4 +42,4 @@ def build_app(backend: Backend, key: str | None) -> ASGIApp:
     app.state.backend, app.state.metrics = backend, CollectorRegistry()
     app.state.metrics.register(DeploymentMetrics(backend))
     public = ["/healthz", "/readyz", "/openapi.json", *(page.path for page in pages)]
-    return RequestMeter(Guard(app, key, public), app.state.metrics)
+    return RequestMeter(Guard(lists.ListShortcut(app, backend), key, public), app.state.metrics)

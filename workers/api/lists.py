@@ -1,11 +1,15 @@
 """Stored lists: what a frontend would get from Redis."""
 
-from fastapi import APIRouter, Response
+from urllib.parse import unquote_plus
 
+from fastapi import APIRouter, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from segue.errors import InvalidEvent, Unavailable
 from segue.tracklist import TrackList
-from workers.api.backend import Id, Segue
+from workers.api.backend import Backend, Id, Segue
 from workers.api.bodies import described, reply
-from workers.api.problems import Refusal
+from workers.api.problems import Refusal, refusal_for
 
 router = APIRouter(tags=["Lists"])
 
@@ -22,3 +26,26 @@ async def stored_list(segue: Segue, name: str, user: Id) -> Response:
 def trending(segue: Segue) -> Response:
     """The tracks with the most recent listeners."""
     return reply(segue.client.trending())
+
+
+class ListShortcut:
+    """Answers a well-formed `stored_list` request itself, as FastAPI's dispatch costs more than the read.
+
+    Anything else goes on to the application, which explains what is wrong with it.
+    """
+
+    def __init__(self, app: ASGIApp, backend: Backend) -> None:
+        self._app, self._read = app, backend.client.recommend_async
+        self._names = {f"/v1/lists/{name}": name for name in backend.settings.enabled_lists}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer, name, query = self._app, self._names.get(scope["path"]), scope["query_string"]
+        if name and scope["method"] == "GET" and query.startswith(b"user=") and b"&" not in query:
+            scope["endpoint"] = stored_list
+            try:
+                answer = reply(await self._read(unquote_plus(query[5:].decode()), name))
+            except Unavailable as error:
+                answer = refusal_for(error).response()
+            except (InvalidEvent, UnicodeError):
+                pass
+        await answer(scope, receive, send)

@@ -3,6 +3,7 @@
 import { byId, counted, whole } from "./dom.js";
 
 const POINTS = 60;
+const LEAST_SCALE = 10; // Or a lag of one record would look like a spike.
 const RATE_READINGS = 4;
 const series = new Map();
 let readings = [];
@@ -17,7 +18,7 @@ function plot(id, value) {
   const values = [...(series.get(id) ?? []), value].slice(-POINTS);
   series.set(id, values);
   if (values.length < 2) return;
-  const top = 1.15 * Math.max(...values, 1);
+  const top = 1.15 * Math.max(...values, LEAST_SCALE);
   const line = values.map((v, i) => `${(100 * i) / (values.length - 1)},${29 - (29 * v) / top}`).join(" ");
   const svg = byId(id).querySelector("svg");
   svg.setAttribute("viewBox", "0 0 100 30");

@@ -1,0 +1,29 @@
+from types import SimpleNamespace
+
+import pytest
+from scipy.stats import binomtest
+
+from segue.latency import BOUNDS, RECENT_SECONDS, LatencyMeter, quantile
+from segue.outcomes import Rate
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 1), (1, 1), (3, 10), (0, 500), (48_211, 100_000)])
+def test_an_interval_is_wilsons(count, total):
+    found = Rate.of(count, total)
+    expected = binomtest(count, total).proportion_ci(method="wilson")
+    assert (found.low, found.high) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_histogram_counts_every_record_and_recent_ones_apart(monkeypatch):
+    clock = SimpleNamespace(time=lambda: 1000.0, monotonic=lambda: seconds)
+    monkeypatch.setattr("segue.latency.time", clock)
+    seconds = 0
+    meter = LatencyMeter()
+    meter.observe([SimpleNamespace(timestamp=1_000_000 - 40)] * 1001)
+    meter.observe([SimpleNamespace(timestamp=stamp) for stamp in (None, -1, 1, 2_000_000)])
+    found = meter.read()
+    assert (sum(found.counts), found.counts[0], found.counts[-1]) == (1003, 1, 1)
+    assert (quantile(found.recent, 0.5), quantile(found.recent, 1)) == (40, BOUNDS[-1])
+    seconds = RECENT_SECONDS + 1
+    later = meter.read()
+    assert (later.counts, quantile(later.recent, 0.5)) == (found.counts, None)
