@@ -155,17 +155,19 @@ def _spread(
         if pulls[entry]:
             room += starts[items[entry] + 1] - starts[items[entry]]
     ends, found, sums = np.zeros(len(indptr), np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
-    by_item, total = np.zeros(len(starts) if room > 1 else 0, np.float32), 0
+    by_item = np.zeros(len(starts) * (room > 1), np.float32)
+    total = 0
     for user in range(len(indptr) - 1):
         for entry in range(indptr[user], indptr[user + 1]):
-            if pull := pulls[entry]:
-                for j in range(np.uint64(starts[items[entry]]), np.uint64(starts[items[entry] + 1])):
-                    other = np.uint64(others[j])
-                    found[np.uint64(total)] = other
-                    total += by_item[other] == 0  # Without a branch, which could not be predicted.
-                    by_item[other] += pull * weights[j]
-        for place in range(np.uint64(ends[user]), np.uint64(total)):
-            other = np.uint64(found[place])
-            sums[place], by_item[other] = by_item[other], 0
+            pull, item = pulls[entry], items[entry]
+            for j in range(starts[item], starts[item + 1] if pull else 0):
+                other = others[np.uint64(j)]
+                before = by_item[np.uint64(other)]
+                found[np.uint64(total)] = other
+                total += int(before == 0)  # Without a branch, which could not be predicted.
+                by_item[np.uint64(other)] = before + pull * weights[np.uint64(j)]
+        for place in range(ends[user], total):
+            sums[place] = by_item[found[place]]
+            by_item[found[place]] = 0
         ends[user + 1] = total
     return ends, found[:total], sums[:total]
