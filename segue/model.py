@@ -45,6 +45,7 @@ class Model:
         self.supplement: Supplement | None = None
         self._fitted: Model | None = None
         self._latecomers: Latecomers | None = None
+        self._late_neighbours: Neighbours | None = None
 
     @cached_property
     def learner(self) -> Learner:
@@ -75,12 +76,17 @@ class Model:
         return len(self.names) + len(self.supplement or ())
 
     def extended(self, supplement: Supplement) -> "Model":
-        """The fitted model and these new tracks. Nothing of the fit's size is copied or built again."""
+        """The fitted model and these new tracks. The fit's factors and index are shared, not built again."""
         fitted = self.fitted
         twin = fitted.with_mix(fitted.recipe)
         twin._fitted, twin.supplement = fitted, supplement
         twin.learner = fitted.learner.extended(supplement.item_factors)
         twin._latecomers = Latecomers(len(self.names), supplement.item_factors)
+        sources, targets = (twin.rows(supplement.ties[end].copy()) for end in ("source", "target"))
+        kept = np.flatnonzero((sources >= 0) & (targets >= 0))
+        kept = kept[sources[kept].argsort(kind="stable")]
+        indptr = np.cumsum(np.bincount(sources[kept] + 1, minlength=twin.track_count + 1))
+        twin._late_neighbours = Neighbours(indptr, targets[kept], supplement.ties["weight"][kept])
         return twin
 
     def rows(self, codes: np.ndarray) -> np.ndarray:
@@ -96,6 +102,10 @@ class Model:
 
     def factors_of(self, rows: np.ndarray) -> np.ndarray:
         return self.learner.factors_of(rows)
+
+    def boosts(self, indptr: np.ndarray, rows: np.ndarray, pulls: np.ndarray) -> tuple[np.ndarray, ...]:
+        """See `Neighbours.spread`."""
+        return self.neighbours.spread(indptr, rows, pulls, self._late_neighbours)
 
     def top(
         self,
@@ -160,11 +170,18 @@ def fit_model(
     """Return the model and each epoch's loss. Starting from a previous model takes fewer epochs."""
     learner, rows, count = LEARNERS[recipe.model], vocabulary.rows(tastes.tracks), len(vocabulary)
     fit = learner.fit(tastes, rows, count, recipe, _carried_over(previous, vocabulary, recipe), progress)
-    # A low rating still says that two tracks draw the same people. A skip may only say what was queued.
-    chosen = (tastes.scores >= 0) | ~np.isnan(tastes.ratings)
+    chosen = ties_tracks(tastes)
     met, keep = tastes.where(chosen), recipe.neighbours if learner.blends_neighbours else 0
     neighbours = find_neighbours(met.indptr, rows[chosen], met.times, count, keep)
     return Model(fit.recipe, vocabulary, names, fit.item_factors, neighbours, fit.audience), fit.losses
+
+
+def ties_tracks(tastes: Tastes) -> np.ndarray:
+    """A mask of the entries that make tracks neighbours.
+
+    A low rating still says that two tracks draw the same people. A skip may only say what was queued.
+    """
+    return (tastes.scores >= 0) | ~np.isnan(tastes.ratings)
 
 
 def _carried_over(previous: Model | None, vocabulary: Vocabulary, recipe: Recipe) -> np.ndarray | None:

@@ -32,9 +32,7 @@ def ask(model: Model, tastes: Tastes, follows: Follows) -> Query:
     known, rows = model.known(tastes)
     recency, blend = model.recipe.mix(follows)
     weights, pulls = _weigh(known.indptr, known.times, known.scores, known.latest, recency, blend)
-    if model.supplement:
-        pulls[rows >= len(model.names)] = 0  # A new track has no neighbours.
-    indptr, items, values = model.neighbours.spread(known.indptr, rows, pulls)
+    indptr, items, values = model.boosts(known.indptr, rows, pulls)
     return Query(
         known, rows, weights, pulls, model.learner.solve(known, rows, weights), (indptr, items, values)
     )

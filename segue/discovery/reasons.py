@@ -13,7 +13,7 @@ def explain(model: Model, query: Query, row: int, k: int) -> Explanation:
     [item] = model.factors_of(np.array([row]))
     amounts = model.learner.shares(query.known, query.rows, query.weights, item)
     each_alone = np.arange(len(query.rows) + 1)
-    indptr, neighbours, boosts = model.neighbours.spread(each_alone, query.rows, query.pulls)
+    indptr, neighbours, boosts = model.boosts(each_alone, query.rows, query.pulls)
     places = np.flatnonzero(neighbours == row)
     amounts[indptr.searchsorted(places, side="right") - 1] += boosts[places]
 

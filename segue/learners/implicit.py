@@ -12,7 +12,7 @@ from segue.maths.weights import extra_confidence, item_penalties, suggested_alph
 from segue.recipe import Recipe
 from segue.scoring import Tastes
 
-REACH = 4.0  # Over all users, a new item's squared scores add up to at most this for each of its listeners.
+REACH = 2.0  # Over all users, a new item's squared scores add up to at most this for each of its listeners.
 
 
 class Implicit(Learner):

@@ -1,5 +1,7 @@
 """Ranks a few more items beside those of an index, which then need not be built again."""
 
+from typing import Any
+
 import numpy as np
 
 from segue.maths.jit import kernel, plain
@@ -14,7 +16,7 @@ class Latecomers:
     def __init__(self, first: int, factors: np.ndarray) -> None:
         lengths = np.linalg.norm(factors, axis=1)
         order = np.argsort(-lengths, kind="stable")
-        self._first, self._items = first, (plain(factors[order], np.float32), lengths[order], order)
+        self._first, self._items = first, (plain(factors, np.float32), lengths, order)
 
     def top(
         self,
@@ -25,17 +27,22 @@ class Latecomers:
         boosts: tuple[np.ndarray, np.ndarray, np.ndarray],
         allowed: np.ndarray | None,
     ) -> Ranked:
-        """As `Index.top`, over all the items. Only the index's own can be boosted."""
-        first, (indptr, items) = self._first, excluded
-        late = np.flatnonzero(items >= first)
-        ends = late.searchsorted(indptr)
-        early = indptr - ends, np.delete(items, late) if len(late) else items
-        found = index.top(vectors, k, early, boosts, None if allowed is None else allowed[:first])
-        mask, left_out = (
-            _NO_MASK if allowed is None else allowed[first:],
-            items[late].astype(np.int64) - first,
+        """As `Index.top`, over all the items."""
+        first = self._first
+        (excluded_early, left_out), (boosts_early, boosted) = _split(first, *excluded), _split(first, *boosts)
+        found = index.top(
+            vectors, k, excluded_early, boosts_early, None if allowed is None else allowed[:first]
         )
-        return _merge(found, k, plain(vectors, np.float32), self._items, first, ends, left_out, mask)
+        mask = _NO_MASK if allowed is None else allowed[first:]
+        return _merge(found, k, plain(vectors, np.float32), self._items, first, left_out, boosted, mask)
+
+
+def _split(first: int, indptr: np.ndarray, items: np.ndarray, *values: np.ndarray) -> tuple[Any, Any]:
+    """CSR of the items below `first`, and CSR of the others, numbered from 0."""
+    late = np.flatnonzero(items >= first)
+    ends = late.searchsorted(indptr)
+    early = (np.delete(column, late) if len(late) else column for column in (items, *values))
+    return (indptr - ends, *early), (ends, items[late].astype(np.int64) - first, *(v[late] for v in values))
 
 
 @kernel(fastmath=True)
@@ -45,41 +52,45 @@ def _merge(
     vectors: np.ndarray,
     late: tuple,
     first: int,
-    indptr: np.ndarray,
-    left_out: np.ndarray,
+    left_out: tuple,
+    boosts: tuple,
     allowed: np.ndarray,
 ) -> tuple:
-    """Insert into each user's best k, longest item first, until no item is long enough to get in."""
-    (starts, old_items, old_scores), (factors, lengths, numbers) = found, late
+    """Insert into each user's best k: the boosted items, then the longest, until none is long enough."""
+    (starts, old_items, old_scores), (factors, lengths, longest_first) = found, late
     room = len(vectors) * k + 1
     ends, items, scores = (
         np.zeros(len(starts), np.int64),
         np.empty(room, np.int32),
         np.empty(room, np.float32),
     )
-    barred_for = np.full(len(numbers), -1, np.int64)
+    done_for = np.full(len(lengths), -1, np.int64)
     for user in range(len(vectors)):
         start, stop, squares = ends[user], ends[user], 0.0
         for old in range(starts[user], starts[user + 1]):
             items[stop], scores[stop] = old_items[old], old_scores[old]
             stop += 1
-        for entry in range(indptr[user], indptr[user + 1]):
-            barred_for[left_out[entry]] = user
+        for entry in range(left_out[0][user], left_out[0][user + 1]):
+            done_for[left_out[1][entry]] = user
         for c in range(vectors.shape[1]):
             squares += vectors[user, c] ** 2
-        reach = 1.0001 * np.sqrt(squares)
-        for i in range(len(numbers)):
-            if stop - start == k and reach * lengths[i] <= scores[stop - 1]:
-                break
-            if barred_for[numbers[i]] == user or (len(allowed) and not allowed[numbers[i]]):
+        reach, last_boost = 1.0001 * np.sqrt(squares), boosts[0][user + 1]
+        for turn in range(boosts[0][user], last_boost + len(lengths)):
+            if turn < last_boost:
+                item, score = boosts[1][turn], boosts[2][turn]
+            else:
+                item, score = longest_first[turn - last_boost], np.float32(0)
+                if stop - start == k and reach * lengths[item] <= scores[stop - 1]:
+                    break
+            if done_for[item] == user or (len(allowed) and not allowed[item]):
                 continue
-            score, place = np.float32(0), stop
+            done_for[item], place = user, stop
             for c in range(vectors.shape[1]):
-                score += vectors[user, c] * factors[i, c]
+                score += vectors[user, c] * factors[item, c]
             while place > start and scores[place - 1] < score:
                 items[place], scores[place] = items[place - 1], scores[place - 1]
                 place -= 1
-            items[place], scores[place] = first + numbers[i], score
+            items[place], scores[place] = first + item, score
             stop = min(stop + 1, start + k)
         ends[user + 1] = stop
     return ends, items[: ends[-1]], scores[: ends[-1]]

@@ -23,14 +23,23 @@ class Neighbours(NamedTuple):
     indptr: np.ndarray
     items: np.ndarray
     weights: np.ndarray
+    # What the weights were made from, so that a later item's can be put on the same scale.
+    listeners: np.ndarray = np.empty(0, np.float32)
+    masses: np.ndarray = np.empty(0, np.float32)  # The sum of each item's weights before scaling.
+    unit: np.ndarray = np.ones((), np.float32)
 
     @classmethod
     def none(cls, count: int) -> "Neighbours":
         return cls(np.zeros(count + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
 
-    def spread(self, indptr: np.ndarray, items: np.ndarray, pulls: np.ndarray) -> tuple[np.ndarray, ...]:
-        """For each CSR row, the sum of its items' neighbours times their pulls, as CSR."""
-        return _spread(*self, indptr, items, pulls)
+    def spread(
+        self, indptr: np.ndarray, items: np.ndarray, pulls: np.ndarray, more: "Neighbours | None" = None
+    ) -> tuple[np.ndarray, ...]:
+        """For each CSR row, the sum of its items' neighbours (here and in `more`) by their pulls."""
+        return _spread((self[:3], (more or _NO_MORE)[:3]), indptr, items, pulls)
+
+
+_NO_MORE = Neighbours.none(0)
 
 
 def find_neighbours(
@@ -39,20 +48,55 @@ def find_neighbours(
     """Take each user's distinct items as CSR, newest first, and keep the best `keep` for each of `count`."""
     if not (keep and len(items)):
         return Neighbours.none(count)
-    places = np.arange(len(items), dtype=np.int32 if len(items) < 2**31 else np.int64)
-    by_item = sparse.csr_array((places, items, indptr), (len(indptr) - 1, count)).tocsc()
-    listeners = np.diff(by_item.indptr).astype(np.float32)
-    entries = indptr, items, times, _freshness(times)
-    columns = by_item.indptr.astype(np.int64), by_item.indices.astype(np.int32, copy=False), by_item.data
+    columns = _by_item(indptr, items, count)
+    listeners, entries = np.diff(columns[0]).astype(np.float32), (indptr, items, times, _freshness(times))
 
     threads = kernel_threads()
     cuts = np.linspace(0, count, max(4 * threads, count // 20_000) + 1).astype(int)
     with ThreadPoolExecutor(threads) as pool:
         parts = pool.map(partial(_count, entries, columns, np.sqrt(listeners), keep), cuts[:-1], cuts[1:])
-        lengths, found, weights, squares = map(np.concatenate, zip(*parts, strict=True))
+        lengths, found, weights, squares, masses = map(np.concatenate, zip(*parts, strict=True))
     # The neighbours of the average listened item get a length of 1, so that one blend suits any data.
-    weights /= max(np.sqrt(np.average(squares, weights=listeners)), 1e-12)
-    return Neighbours(np.concatenate([[0], np.cumsum(lengths)]), found, weights)
+    unit = np.array(max(np.sqrt(np.average(squares, weights=listeners)), 1e-12), np.float32)
+    weights /= unit
+    return Neighbours(np.concatenate([[0], np.cumsum(lengths)]), found, weights, listeners, masses, unit)
+
+
+def late_ties(
+    fitted: Neighbours, indptr: np.ndarray, items: np.ndarray, times: np.ndarray, count: int, keep: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sources, targets and weights of the ties from and to the items numbered on from the fitted ones.
+
+    Only the histories that hold such an item are needed. An item's first listener counts for nothing.
+    """
+    first, columns, fresh = len(fitted.listeners), _by_item(indptr, items, count), _freshness(times)
+    listeners = np.diff(columns[0])[first:].astype(np.float32)
+    roots = np.sqrt(np.concatenate([fitted.listeners, listeners]))
+
+    def counted(clock: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        lengths, others, weights, _, masses = _count(
+            (indptr, items, clock, fresh), columns, roots, keep, first, count
+        )
+        return (
+            np.arange(first, count).repeat(lengths),
+            others,
+            weights * masses.repeat(lengths) ** _SHARE_BY_TOTAL,
+        )
+
+    # With time running backwards, the ties from an item are those that lead to it.
+    outward, (late, early, inward) = counted(times), counted(-times)
+    from_fitted = early[early < first], late[early < first], inward[early < first]
+    sources, targets, weights = map(np.concatenate, zip(outward, from_fitted, strict=True))
+    masses = np.bincount(sources, weights, count) + np.pad(fitted.masses, (0, count - first))
+    trust = np.concatenate([np.ones(first), 1 - 1 / np.maximum(listeners, 1)])
+    return sources, targets, weights * trust[targets] * masses[sources] ** -_SHARE_BY_TOTAL / fitted.unit
+
+
+def _by_item(indptr: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """CSR of each item's users, and the places of those entries."""
+    places = np.arange(len(items), dtype=np.int32 if len(items) < 2**31 else np.int64)
+    by_item = sparse.csr_array((places, items, indptr), (len(indptr) - 1, count)).tocsc()
+    return by_item.indptr.astype(np.int64), by_item.indices.astype(np.int32, copy=False), by_item.data
 
 
 def _freshness(times: np.ndarray) -> np.ndarray:
@@ -85,6 +129,7 @@ def _count(entries: tuple, columns: tuple, roots: np.ndarray, keep: int, first: 
         values.copy(),
         0,
     )
+    masses = np.zeros(last - first, np.float32)
     for item in range(first, last):
         listeners, met = starts[item + 1] - starts[item], 0
         stride = (listeners + MOST_LISTENERS - 1) // MOST_LISTENERS
@@ -114,8 +159,8 @@ def _count(entries: tuple, columns: tuple, roots: np.ndarray, keep: int, first: 
         for j in range(start, total):
             weights[j] *= scale
             squares[item - first] += weights[j] ** 2
-        lengths[item - first] = total - start
-    return lengths, found[:total].copy(), weights[:total].copy(), squares
+        lengths[item - first], masses[item - first] = total - start, mass
+    return lengths, found[:total].copy(), weights[:total].copy(), squares, masses
 
 
 @kernel(inner=True)
@@ -143,29 +188,29 @@ def _kth_largest(values: np.ndarray, count: int, k: int) -> float:
 
 @kernel
 def _spread(
-    starts: np.ndarray,
-    others: np.ndarray,
-    weights: np.ndarray,
-    indptr: np.ndarray,
-    items: np.ndarray,
-    pulls: np.ndarray,
+    graphs: tuple, indptr: np.ndarray, items: np.ndarray, pulls: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    room = 1
-    for entry in range(len(items)):
-        if pulls[entry]:
-            room += starts[items[entry] + 1] - starts[items[entry]]
+    room, count = 1, 0
+    for starts, _, _ in graphs:
+        count = max(count, len(starts))
+        for entry in range(len(items)):
+            if pulls[entry] and items[entry] < len(starts) - 1:
+                room += starts[items[entry] + 1] - starts[items[entry]]
     ends, found, sums = np.zeros(len(indptr), np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
-    by_item = np.zeros(len(starts) * (room > 1), np.float32)
+    by_item = np.zeros(count * (room > 1), np.float32)
     total = 0
     for user in range(len(indptr) - 1):
-        for entry in range(indptr[user], indptr[user + 1]):
-            pull, item = pulls[entry], items[entry]
-            for j in range(starts[item], starts[item + 1] if pull else 0):
-                other = others[np.uint64(j)]
-                before = by_item[np.uint64(other)]
-                found[np.uint64(total)] = other
-                total += int(before == 0)  # Without a branch, which could not be predicted.
-                by_item[np.uint64(other)] = before + pull * weights[np.uint64(j)]
+        for starts, others, weights in graphs:
+            for entry in range(indptr[user], indptr[user + 1]):
+                pull, item = pulls[entry], items[entry]
+                if not pull or item >= len(starts) - 1:
+                    continue
+                for j in range(starts[item], starts[item + 1]):
+                    other = others[np.uint64(j)]
+                    before = by_item[np.uint64(other)]
+                    found[np.uint64(total)] = other
+                    total += int(before == 0)  # Without a branch, which could not be predicted.
+                    by_item[np.uint64(other)] = before + pull * weights[np.uint64(j)]
         for place in range(ends[user], total):
             sums[place] = by_item[found[place]]
             by_item[found[place]] = 0

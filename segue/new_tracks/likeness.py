@@ -6,13 +6,17 @@ from scipy import sparse
 from segue.catalogue import Shelf
 
 TAG_SHRINK = 3.0  # A tag's mean is trusted as if this many of its tracks were average ones.
+TAG_TRUST = 0.5  # How far the tags take a track from the blank vector towards their mean.
 TAGS_AS_TRACKS = 1.0  # Beside the artist's tracks, the tags count as this many.
 
 
-def guess_vectors(factors: np.ndarray, fitted: Shelf, new: Shelf) -> tuple[np.ndarray, np.ndarray]:
-    """A vector for each track of `new`, and a mask of those that have anything in common with `fitted`.
+def guess_vectors(
+    factors: np.ndarray, fitted: Shelf, new: Shelf, blank: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A vector for each track of `new`, and a mask of those with anything in common with `fitted`.
 
     It is the mean of the artist's tracks and of the tags' means, where a rarer tag weighs more.
+    The other tracks get `blank`.
     """
     has_tag = fitted.catalogue.tags_of_sets()
     wanted = np.unique(has_tag[new.tag_sets].indices)
@@ -28,7 +32,8 @@ def guess_vectors(factors: np.ndarray, fitted: Shelf, new: Shelf) -> tuple[np.nd
     places[~np.isin(fitted.artists, artists) | (fitted.artists == 0)] = len(artists)
     sums, counts = (total[theirs] for total in _totals(factors, places, len(artists) + 1))
     evidence = counts + TAGS_AS_TRACKS * (weights > 0)
-    vectors = (sums + TAGS_AS_TRACKS * by_tags) / np.maximum(evidence, 1e-30)[:, None]
+    vectors = sums + (TAGS_AS_TRACKS * (weights > 0))[:, None] * (blank + TAG_TRUST * (by_tags - blank))
+    vectors = np.where(evidence[:, None] > 0, vectors / np.maximum(evidence, 1e-30)[:, None], blank)
     return vectors.astype(np.float32), evidence > 0
 
 

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from segue.catalogue import Shelf
+from segue.codes import track_code
 from segue.learners.interface import Meetings
-from segue.model import Model
+from segue.maths.neighbours import late_ties
+from segue.model import Model, ties_tracks
 from segue.new_tracks.likeness import guess_vectors
 from segue.scoring import Tastes
-from segue.supplement import Supplement
+from segue.supplement import NO_TIES, TIE, Supplement
 from segue.vocabulary import Vocabulary
 
-GUESS_WEIGHT = 1.0  # What the guess from the artist and tags counts for while nobody has heard the track.
-GUESS_LISTENERS = 3.0  # With this many listeners, it counts for half of that.
+MAX_TIES = 100_000
+GUESS_LISTENERS = 15.0  # With this many listeners, the guess from the artist and tags counts for half.
 
 
 def most_heard(model: Model, tastes: Tastes, count: int) -> np.ndarray:
@@ -27,28 +29,27 @@ def most_heard(model: Model, tastes: Tastes, count: int) -> np.ndarray:
 
 def place(model: Model, shelf: Shelf, tastes: Tastes, names: Sequence[str]) -> Supplement:
     """Those of the named tracks of which anything can be told. `shelf` is that of the model's own tracks."""
-    blank = Supplement(names, np.zeros((len(names), 0)), np.zeros(len(names), np.int64))
-    names = blank.names.tolist()
-    guesses, guessed = guess_vectors(model.item_factors, shelf, shelf.catalogue.shelf_of(names))
+    names, blank = sorted(names, key=track_code), model.learner.stand_in()
+    new = Vocabulary(np.array(list(map(track_code, names)), np.uint64))
+    guesses, guessed = guess_vectors(model.item_factors, shelf, shelf.catalogue.shelf_of(names), blank)
 
-    largest = model.audience.largest_value
-    tastes = model.learner.bounded(tastes, largest)
+    tastes = model.learner.bounded(tastes, model.audience.largest_value)
     known, rows = model.known(tastes)
     users = model.learner.fitted_users(known, rows)
     placed = (np.diff(known.indptr) > 0) & users.any(axis=1)
-    met = tastes.where((blank.vocabulary.rows(tastes.tracks) >= 0) & placed[tastes.owners])
-    items = blank.vocabulary.rows(met.tracks)
+    met = tastes.where((new.rows(tastes.tracks) >= 0) & placed[tastes.owners])
+    items = new.rows(met.tracks)
     listeners, order = np.bincount(items, minlength=len(names)), np.argsort(items, kind="stable")
     indptr = np.concatenate([[0], np.cumsum(listeners)])
     meetings = Meetings(indptr, met.owners[order], model.learner.values(met)[order])
 
-    trust = (guessed * GUESS_WEIGHT * GUESS_LISTENERS / (GUESS_LISTENERS + listeners))[:, None]
-    guesses = (trust * guesses + (1 - trust) * model.learner.stand_in()).astype(np.float32)
+    trust = 1 / (1 + (listeners[:, None] / GUESS_LISTENERS) ** 2)
+    guesses = (blank + trust * (guesses - blank)).astype(np.float32)
     factors = model.learner.solve_items(model.audience, users, meetings, guesses)
     kept = np.flatnonzero(
         (guessed | (listeners > 0)) & factors.any(axis=1) & np.isfinite(factors).all(axis=1)
     )
-    return Supplement([names[i] for i in kept], factors[kept], listeners[kept])
+    return Supplement([names[i] for i in kept], factors[kept], listeners[kept], _ties(model, tastes, new))
 
 
 def with_earlier(fresh: Supplement, earlier: Supplement, count: int) -> Supplement:
@@ -59,4 +60,31 @@ def with_earlier(fresh: Supplement, earlier: Supplement, count: int) -> Suppleme
     order = np.argsort(-listeners, kind="stable")
     kept = order[np.sort(np.unique(codes[order], return_index=True)[1])[:count]]
     factors = np.concatenate([fresh.item_factors, earlier.item_factors])
-    return Supplement(names[kept].tolist(), factors[kept], listeners[kept])
+    carried = codes[kept[kept >= len(fresh)]]
+
+    def touches_carried(ties: np.ndarray) -> np.ndarray:
+        return np.isin(ties["source"], carried) | np.isin(ties["target"], carried)
+
+    ties = np.concatenate(
+        [fresh.ties[~touches_carried(fresh.ties)], earlier.ties[touches_carried(earlier.ties)]]
+    )
+    return Supplement(names[kept].tolist(), factors[kept], listeners[kept], _strongest(ties))
+
+
+def _ties(model: Model, tastes: Tastes, new: Vocabulary) -> np.ndarray:
+    late = new.rows(tastes.tracks)
+    rows = np.where(late >= 0, late + len(model.names), model.vocabulary.rows(tastes.tracks))
+    chosen = ties_tracks(tastes) & (rows >= 0)
+    if not (len(model.neighbours.items) and (late[chosen] >= 0).any()):
+        return NO_TIES
+    met, codes = tastes.where(chosen), np.concatenate([model.vocabulary.codes, new.codes])
+    sources, targets, weights = late_ties(
+        model.neighbours, met.indptr, rows[chosen], met.times, len(codes), model.recipe.neighbours
+    )
+    ties = np.empty(len(weights), TIE)
+    ties["source"], ties["target"], ties["weight"] = codes[sources], codes[targets], weights
+    return _strongest(ties[weights > 0])
+
+
+def _strongest(ties: np.ndarray) -> np.ndarray:
+    return ties if len(ties) <= MAX_TIES else ties[np.argpartition(-ties["weight"], MAX_TIES)[:MAX_TIES]]
