@@ -70,6 +70,9 @@ class Cluster:
                 replies[position] = self._follow(commands[position], node, reply) if redirected else reply
         return replies
 
+    def client(self, address: Address) -> Any:
+        return self._clients.get(address) or self._clients.setdefault(address, self._connect(address))
+
     def close(self) -> None:
         for client in list(self._clients.values()):
             client.close()
@@ -88,21 +91,18 @@ class Cluster:
         with ExitStack() as borrowed:
             try:
                 for node, commands in shares.items():
-                    pool = self._client(node).connection_pool
+                    pool = self.client(node).connection_pool
                     connection = connections[node] = pool.get_connection()
                     borrowed.callback(pool.release, connection)
                     connection.send_packed_command(connection.pack_commands([words for words, _ in commands]))
                 for node, commands in shares.items():
-                    replies[node] = _read(self._client(node), connections[node], commands)
+                    replies[node] = _read(self.client(node), connections[node], commands)
             except BaseException:
                 for connection in connections.values():  # The next borrower must not get our replies.
                     connection.disconnect()
                 self.suspect(node)
                 raise
         return replies
-
-    def _client(self, address: Address) -> Any:
-        return self._clients.get(address) or self._clients.setdefault(address, self._connect(address))
 
     def _look_up(self) -> None:
         failure: Exception | None = None
@@ -129,7 +129,7 @@ class Cluster:
                 raise exceptions.ClusterDownError("Some slots have no master")
             self._owners, self._ranges = owners, ranges
         for node in (node for row in found for node in row[2:]):
-            self._client(address(node))  # Any of them may be the last that can be asked.
+            self.client(address(node))  # Any of them may be the last that can be asked.
         self._stale = False
 
 

@@ -99,6 +99,11 @@ class Redis(redis.Redis):
                 replies[i] = reply
         return [value for reply in checked(replies) for value in reply or ()]
 
+    def scan_iter(self, *pattern: Any, **options: Any) -> Iterator[Any]:
+        if (cluster := self.cluster) is None:
+            return super().scan_iter(*pattern, **options)
+        return chain(*(cluster.client(node).scan_iter(*pattern, **options) for node in cluster.masters()))
+
     def masters_info(self, section: str) -> list[dict[str, Any]]:
         """A section of INFO from each master."""
         if self.cluster is None:

@@ -105,6 +105,8 @@ class Settings(Recipe):
     """`false` accepts a trusted certificate that does not name the Redis server."""
     redis_nodes: str | None = None
     """More nodes of a cluster, to start from if the URL's is down: `host:port`, with commas between."""
+    replay_seconds: float = Field(300.0, gt=0)
+    """After a master of a cluster restarts or fails over, apply at least this much of the past again."""
 
     history_days: float | None = Field(None, gt=0)
     """Delete events older than this, but for standing blocks and collects."""

@@ -13,6 +13,7 @@ from segue.store import Store
 from segue.store.progress import Partition
 
 ROLES = {"stream": "processors", "refit": "workers", "serve": "servers"}  # With the field that counts each.
+FULL_WARNING_DAYS = 14
 
 
 def lag(store: Store, topics: Topics) -> int:
@@ -41,6 +42,9 @@ def status_at(store: Store, behind: int | None) -> dict[str, Any]:
             warnings.append(f"The last refit gave no model: {last.error}")
         if edition.held:
             warnings.append(f"Model {edition.model} is held: no refit runs until `segue models release`.")
+        memory = store.memory.read()
+        if memory.full_in_days is not None and memory.full_in_days < FULL_WARNING_DAYS:
+            warnings.append(f"Redis will be full in {memory.full_in_days:.1f} days at today's rate.")
         histograms = [beat.latencies.recent for beat in running["stream"] if beat.latencies]
         recent = list(map(sum, zip(*histograms, strict=False)))
         return {
@@ -58,5 +62,6 @@ def status_at(store: Store, behind: int | None) -> dict[str, Any]:
             "republishing": edition.republished != edition.generation,
             **{field: len(running[role]) for role, field in ROLES.items()},
             "outcomes": msgspec.to_builtins(outcome_rates(store.progress.outcomes())),
+            "memory": memory._asdict(),
             "warnings": warnings,
         }

@@ -61,6 +61,7 @@ def status(settings: "Settings", as_json: AsJson = False) -> None:
         "Events": f"{found['events']:,} received, {found['rejected']:,} rejected",
         "Model": model + (" (lists are being republished)" if found["republishing"] else ""),
         "Last refit": refit,
+        "Redis": _memory(**found["memory"]),
         "Running": "{processors} stream processor(s), {workers} refit worker(s), {servers} server(s)".format(
             **found
         ),
@@ -68,6 +69,16 @@ def status(settings: "Settings", as_json: AsJson = False) -> None:
     outcomes = [("Via", _outcome(**outcome)) for outcome in found["outcomes"]]
     for label, text in [*lines.items(), *outcomes, *(("Warning", warning) for warning in found["warnings"])]:
         print(f"{label:<12}{plain(text)}")
+
+
+def _memory(
+    used_bytes: int, limit_bytes: int | None, bytes_a_day: int | None, full_in_days: float | None
+) -> str:
+    used = f"{used_bytes / 2**20:,.0f} MiB used" + (f" of {limit_bytes / 2**20:,.0f}" if limit_bytes else "")
+    if bytes_a_day is None:
+        return f"{used}; its growth is not known yet"
+    full = "" if full_in_days is None else f", so full in {full_in_days:,.1f} days"
+    return f"{used}, {bytes_a_day / 2**20:+,.1f} MiB a day{full}"
 
 
 def _outcome(via: str, playbacks: int, finished: dict[str, float], skipped: dict[str, float]) -> str:

@@ -26,6 +26,7 @@ class Chores:
         progress = self._store.progress.read()
         self._refresh_trending(progress.events)
         self._ask_for_refit(progress.events)
+        self._store.memory.sample()
         return progress.offsets
 
     def _refresh_trending(self, events: int) -> None:

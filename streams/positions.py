@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from datetime import datetime
 
 from segue.broker import Topics
 from segue.directives import Forget, place
@@ -29,6 +30,9 @@ class Positions:
                             f"The topic {topic} was recreated. Events left unread in the old one are lost."
                         )
                 held = {topic: topics.offsets(topic) for topic in identities}
+                for topic, bounds in held.items():
+                    if bounds and self._start(topic) == "latest":  # Later partitions are read whole.
+                        self._store.progress.begin(topic, {n: end for n, (_, end) in bounds.items()})
                 stored = self._store.progress.read().offsets
                 offsets = {
                     p: self._resume_at(p, stored.get(p), *held[p.topic][p.number], topics) for p in partitions
@@ -58,9 +62,8 @@ class Positions:
             return stored
         where, offset = f"{partition.topic} partition {partition.number}", first
         if stored is None:
-            source = self._store.settings.sources.get(partition.topic)
-            if source and source.start != "earliest":
-                offset = end if source.start == "latest" else topics.offset_at(*partition, source.start)
+            if isinstance(start := self._start(partition.topic), datetime):
+                offset = topics.offset_at(*partition, start)
         elif stored < first:
             self._alert(f"Events were lost: Kafka deleted offsets {stored} to {first - 1} of {where} unread.")
         else:
@@ -69,6 +72,10 @@ class Positions:
             )
         self._store.progress.move(partition, offset)
         return offset
+
+    def _start(self, topic: str) -> str | datetime:
+        source = self._store.settings.sources.get(topic)
+        return source.start if source else "earliest"
 
     def _alert(self, message: str) -> None:
         logger.error("%s", message)

@@ -1,6 +1,7 @@
 """The stream step. Every part of it may be repeated, so a crash or an outage loses and doubles nothing."""
 
 import logging
+import threading
 from collections.abc import Sequence
 
 from segue.codes import track_code
@@ -11,6 +12,7 @@ from segue.publisher import Publisher
 from segue.service import Service
 from segue.settings import Settings
 from segue.store import Store
+from segue.store.users import Snapshot
 from streams.batch import Batch, Decoder
 from streams.fetch import Fetch, joined_spans
 from streams.outcomes import count_outcomes, playbacks_by_user
@@ -30,6 +32,8 @@ class Processor(Service):
         self.positions = Positions(self.store)
         self.rejects = Rejects(self.store)
         self.latency: LatencyMeter = LatencyMeter()
+        self.steps = 0
+        self.deferring = threading.Event()  # Set when a user joins the queue of long histories.
         self._decoder = Decoder(settings)
         self._identity = ""
         self._named: set[int] = set()
@@ -37,6 +41,7 @@ class Processor(Service):
 
     def step(self, fetches: Sequence[Fetch]) -> None:
         self.persist(lambda: self._step(fetches))
+        self.steps += 1
         for fetch in fetches:
             self.latency.observe(fetch.records)
 
@@ -54,7 +59,11 @@ class Processor(Service):
         # The offsets move last, and only if Redis still has everything that came before them.
         self.check_redis()
         spans, counts = joined_spans(fetches), (len(batch.events), len(batch.rejects))
-        if identity != self._identity or not spans or not self.store.progress.advance(spans, *counts):
+        if (
+            identity != self._identity
+            or not spans
+            or not self.store.progress.advance(spans, *counts, identity)
+        ):
             self.positions.rewind = True
 
     def _apply(self, batch: Batch, erasures: dict[str, Forget]) -> bool:
@@ -76,8 +85,18 @@ class Processor(Service):
                 self._learn_erasures(users[start:])
                 return False
             self.store.users.enrol({user: latest[user] for user in some})
-            self.publisher.publish(snapshot, self.publisher.serving())
+            self._publish(snapshot)
         return True
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        """A long history would hold up the batch, so its user is queued, before the offsets move."""
+        if any(snapshot.cut):
+            owed = zip(snapshot.users, snapshot.revisions, snapshot.cut, strict=True)
+            self.store.deferred.add({user: revision for user, revision, cut in owed if cut})
+            self.deferring.set()
+            snapshot = snapshot.whole()
+        if snapshot.users:
+            self.publisher.publish(snapshot, self.publisher.serving())
 
     def _direct(self, batch: Batch) -> None:
         """Erasures come before the events, as a user's return may be in the same batch."""
@@ -106,9 +125,9 @@ class Processor(Service):
 
     def check_redis(self) -> None:
         """After a restart or a failover, forget what was written and read again from the stored offsets."""
-        if (identity := self.store.identity()) != self._identity:
+        if (identity := self.store.recovery.recover()) != self._identity:
             if self._identity:
-                logger.warning("Redis has restarted. Reading again from its stored offsets.")
+                logger.warning("Redis has restarted or failed over. Reading again from its stored offsets.")
             self.store.open()
             self.store.models.declare_lists(self.store.settings.enabled_lists)
             self.publisher.forget_catalogue()

@@ -4,6 +4,7 @@ import uuid
 import pytest
 from deployment import Deployment
 from hypothesis import settings as hypothesis_settings
+from redis_cluster import RedisCluster
 
 from segue.settings import Settings
 from segue.store import Store
@@ -17,6 +18,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kafka", choices=["embedded", "apache"], default="embedded", help="the broker to test on"
     )
+    parser.addoption("--redis", choices=["single", "cluster"], default="single", help="the Redis to test on")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -50,17 +52,29 @@ def redis_server(tmp_path):
         yield server
 
 
+@pytest.fixture(scope="session")
+def redis_cluster(tmp_path_factory):
+    with RedisCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def store(redis_server):
+def redis_url(request):
+    """An empty Redis. A test that asks for `redis_server` gets that one, whatever --redis says."""
+    if request.config.getoption("--redis") == "single" or "redis_server" in request.fixturenames:
+        return request.getfixturevalue("redis_server").url
+    return request.getfixturevalue("redis_cluster").emptied().url
+
+
+@pytest.fixture
+def store(redis_url):
     """Real Redis, and no Kafka: the address is one where nothing may listen."""
-    return Store(Settings(redis=redis_server.url, kafka="127.0.0.1:0", factors=8))
+    return Store(Settings(redis=redis_url, kafka="127.0.0.1:0", factors=8))
 
 
 @pytest.fixture
-def deployment(broker, redis_server, tmp_path):
+def deployment(broker, redis_url, tmp_path):
     """Real servers and topics of its own. The test starts the processes that it needs."""
-    settings = Settings(
-        redis=redis_server.url, prefix=f"t{uuid.uuid4().hex[:8]}", partitions=4, **broker.settings
-    )
+    settings = Settings(redis=redis_url, prefix=f"t{uuid.uuid4().hex[:8]}", partitions=4, **broker.settings)
     with Deployment(settings, tmp_path) as running:
         yield running

@@ -21,6 +21,7 @@ def republish(store: Store, publisher: Publisher, lease: Lease, report: Report) 
             histories = publisher.publish(snapshot, serving)
             loose = [i for i, compact in enumerate(snapshot.compact) if not compact]
             users, revisions = [snapshot.users[i] for i in loose], [snapshot.revisions[i] for i in loose]
+            lease.check()  # After a failover, a revision may stand for another history.
             store.users.compact(Snapshot(users, revisions, [histories.packed(i) for i in loose]))
     lease.check()
     store.models.amend(lease.token, republished=generation)

@@ -16,6 +16,7 @@ from workers.lease import Lease
 from workers.placer import Placer
 from workers.refit import RefitFailed, Report, refit, serve
 from workers.republish import republish
+from workers.sweep import sweep, sweep_is_due
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,8 @@ class Worker(Service):
             with self.store.reaching(), Lease(self) as lease:
                 if self.store.models.edition().held:
                     raise RefitFailed("A rolled-back model is held. Run `segue models release` first.")
+                if sweep_is_due(self.store):
+                    sweep(self.store, self._publisher, lease)
                 return self._refit(lease, force)
         finally:
             self.leave()
@@ -76,6 +79,10 @@ class Worker(Service):
 
     def _tend(self) -> None:
         self.beat()
+        if sweep_is_due(self.store):
+            with Lease(self) as lease:
+                if sweep_is_due(self.store):
+                    sweep(self.store, self._publisher, lease)
         edition = self.store.models.edition()
         if not self._reason_to_refit() and edition.republished == edition.generation:
             return

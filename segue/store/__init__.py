@@ -8,8 +8,12 @@ from segue.errors import SegueError
 from segue.keys import Keys
 from segue.settings import Settings
 from segue.store.catalogue import CatalogueStore
+from segue.store.deferred import DeferredStore
+from segue.store.memory import MemoryStore
 from segue.store.models import ModelStore
 from segue.store.progress import ProgressStore
+from segue.store.recovery import Recovery
+from segue.store.retention import RetentionStore
 from segue.store.supplements import SupplementStore
 from segue.store.tracks import TrackStore
 from segue.store.users import UserStore
@@ -27,7 +31,11 @@ class Store:
         self.catalogue = CatalogueStore(self.redis, self.keys)
         self.models = ModelStore(self.redis, self.keys)
         self.supplements = SupplementStore(self.redis, self.keys)
-        self.progress = ProgressStore(self.redis, self.keys)
+        self.deferred = DeferredStore(self.redis, self.keys)
+        self.progress = ProgressStore(self.redis, self.keys, self.deferred)
+        self.retention = RetentionStore(self.redis, self.keys, self.users)
+        self.memory = MemoryStore(self.redis, self.keys)
+        self.recovery = Recovery(self.redis, self.keys, settings.replay_seconds)
 
     def reaching(self) -> AbstractContextManager[None]:
         return reaching_redis(self.settings)
@@ -35,12 +43,12 @@ class Store:
     def open(self) -> None:
         """Refuse a Redis that holds another format or may drop histories. Writers call this first."""
         where = address(self.settings)
-        memory = self.redis.info("memory")
-        if memory.get("maxmemory") and memory["maxmemory_policy"].startswith("allkeys"):
-            raise SegueError(
-                f"Redis at {where} would delete histories when it fills: its maxmemory-policy is "
-                f"{memory['maxmemory_policy']}. Set it to noeviction."
-            )
+        for memory in self.redis.masters_info("memory"):
+            if memory.get("maxmemory") and memory["maxmemory_policy"].startswith("allkeys"):
+                raise SegueError(
+                    f"Redis at {where} would delete histories when it fills: its maxmemory-policy is "
+                    f"{memory['maxmemory_policy']}. Set it to noeviction."
+                )
         self.redis.set(self.keys.format, FORMAT, nx=True)
         if (found := int(self.redis.get(self.keys.format))) != FORMAT:
             raise SegueError(
@@ -54,11 +62,10 @@ class Store:
         return recorded | {action_code(name): name for name in (*BUILT_IN, *self.settings.scores)}
 
     def warnings(self) -> list[str]:
-        info = self.redis.info()
-        if info.get("aof_enabled") or info.get("connected_slaves"):
+        masters = self.redis.masters_info("default")
+        if all(info.get("aof_enabled") or info.get("connected_slaves") for info in masters):
             return []
         return ["Redis has neither AOF nor a replica, so a crash loses histories. Set appendonly yes."]
 
     def identity(self) -> str:
-        """Changes whenever Redis restarts or fails over, after which its last writes may be gone."""
-        return str(self.redis.info("server")["run_id"])
+        return self.recovery.identity()

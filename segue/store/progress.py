@@ -1,7 +1,7 @@
 """How far the stream has come, who is running, and what an operator must be told."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from segue.errors import Unavailable
 from segue.keys import Keys
 from segue.latency import Latencies
+from segue.store.deferred import DeferredStore
 
 ALIVE_SECONDS = 6
 STALL_SECONDS = 60
@@ -42,14 +43,15 @@ class Heartbeat(msgspec.Struct):
     latencies: Latencies | None = None
 
 
-# ARGV: the two counts, then each partition's field, start and stop.
+# ARGV: the two counts and the era (see recovery.py), then each partition's field, start and stop.
 _ADVANCE = """
+if ARGV[3] ~= '' and (redis.call('HGET', KEYS[1], '@era:') or ARGV[3]) ~= ARGV[3] then return 0 end
 local fresh = false
-for i = 3, #ARGV, 3 do
+for i = 4, #ARGV, 3 do
     local stored = tonumber(redis.call('HGET', KEYS[1], ARGV[i])) or 0
     if stored < tonumber(ARGV[i + 1]) then return 0 end
 end
-for i = 3, #ARGV, 3 do
+for i = 4, #ARGV, 3 do
     if (tonumber(redis.call('HGET', KEYS[1], ARGV[i])) or 0) < tonumber(ARGV[i + 2]) then
         redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 2])
         fresh = true
@@ -62,6 +64,22 @@ end
 return 1
 """
 
+
+# ARGV: a field that must be new for anything to happen, or '', then each partition's field and offset.
+# A replay goes back to a partition's marks, so they follow an offset that moves back.
+_MOVE = """
+local beginning = ARGV[1] ~= ''
+if beginning and redis.call('HSETNX', KEYS[1], ARGV[1], 1) == 0 then return end
+for i = 2, #ARGV, 2 do
+    if redis.call(beginning and 'HSETNX' or 'HSET', KEYS[1], ARGV[i], ARGV[i + 1]) == 1 or not beginning then
+        for _, mark in ipairs({ARGV[i] .. ':recent:', ARGV[i] .. ':safe:'}) do
+            if (tonumber(redis.call('HGET', KEYS[1], mark)) or math.huge) > tonumber(ARGV[i + 1]) then
+                redis.call('HSET', KEYS[1], mark, ARGV[i + 1])
+            end
+        end
+    end
+end
+"""
 
 # ARGV: a topic's field, and its identity. Forgets the offsets of another topic of the same name.
 _ADOPT = """
@@ -85,9 +103,10 @@ end
 
 
 class ProgressStore:
-    def __init__(self, redis: Any, keys: Keys) -> None:
-        self._redis, self._keys = redis, keys
+    def __init__(self, redis: Any, keys: Keys, deferred: DeferredStore) -> None:
+        self._redis, self._keys, self._deferred = redis, keys, deferred
         self._advance = redis.register_script(_ADVANCE)
+        self._move = redis.register_script(_MOVE)
         self._adopt = redis.register_script(_ADOPT)
         self._add_outcomes = redis.register_script(_ADD_OUTCOMES)
 
@@ -101,22 +120,30 @@ class ProgressStore:
             offsets[Partition(topic, int(number))] = offset
         return Progress(offsets, events, rejected)
 
-    def advance(self, spans: Mapping[Partition, Span], events: int, rejected: int) -> bool:
-        """Record applied spans. If one would leave a gap after the stored offset, change nothing."""
+    def advance(self, spans: Mapping[Partition, Span], events: int, rejected: int, era: str = "") -> bool:
+        """Record applied spans, unless one would leave a gap after the stored offset or the era is over."""
         values = [value for partition, span in spans.items() for value in (_field(partition), *span)]
-        return bool(self._advance([self._keys.progress], [events, rejected, *values]))
+        return bool(self._advance([self._keys.progress], [events, rejected, era, *values]))
 
     def wait_until_applied(
-        self, ends: Mapping[Partition, int], on_wait: Callable[[], None] = lambda: None
+        self,
+        ends: Mapping[Partition, int],
+        on_wait: Callable[[], None] = lambda: None,
+        users: Container[str] | None = None,
     ) -> None:
+        """Wait for the offsets, and then for the deferred lists of `users`, by default of everyone."""
         seen, moved = None, time.monotonic()
+        owed: dict[str, int] | None = None
         while True:
             on_wait()
             stored = self.read().offsets
             if all(stored.get(partition, 0) >= end for partition, end in ends.items()):
-                return
-            if stored != seen:
-                seen, moved = stored, time.monotonic()
+                if owed is None:
+                    owed = {u: n for u, n in self._deferred.waiting().items() if users is None or u in users}
+                if not (owed := self._deferred.unmet(owed)):
+                    return
+            if (stored, owed) != seen:
+                seen, moved = (stored, owed), time.monotonic()
             elif time.monotonic() - moved > STALL_SECONDS:
                 raise Unavailable(
                     f"No stream processor has applied anything for {STALL_SECONDS} seconds. What was sent "
@@ -125,7 +152,12 @@ class ProgressStore:
             time.sleep(0.01)
 
     def move(self, partition: Partition, offset: int) -> None:
-        self._redis.hset(self._keys.progress, _field(partition), offset)
+        self._move([self._keys.progress], ["", _field(partition), offset])
+
+    def begin(self, topic: str, offsets: Mapping[int, int]) -> None:
+        """Give each partition its first offset, unless a topic of that name has been begun before."""
+        values = [value for n, offset in offsets.items() for value in (_field(Partition(topic, n)), offset)]
+        self._move([self._keys.progress], [f"@begun:{topic}:", *values])
 
     def adopt(self, topic: str, identity: str) -> bool:
         """Record which topic of that name the offsets belong to. True if they belonged to another."""

@@ -19,24 +19,30 @@ import msgspec
 from segue.directives import Forget
 from segue.keys import Keys
 
-_USERS_A_CALL = 256
+LONG_BYTES = 100_000  # 5,000 events. `append` returns only the end of a longer history.
 
-# ARGV, for each user: the erasure allowed for, the records, and new rules with their time, or '' and 0.
+_USERS_A_CALL = 256
+_PIECE_BYTES = 256 << 10
+
+# ARGV: LONG_BYTES, then for each user the erasure allowed for, the records, and new rules with their time,
+# or '' and 0. The end of a long history takes in the records, and a copy from a batch that was cut short.
 _APPEND = """
 local out = {}
 for i = 1, #KEYS / 2 do
-    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 3
+    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 2
     local held = redis.call('HMGET', state, 'forgotten', 'rules', 'ruled')
     if (held[1] or '0') ~= ARGV[arg] then
-        out[3 * i - 2], out[3 * i - 1], out[3 * i] = 0, '', ''
+        out[4 * i - 3], out[4 * i - 2], out[4 * i - 1], out[4 * i] = 0, '', '', 0
     else
         if ARGV[arg + 2] ~= '' and tonumber(ARGV[arg + 3]) >= (tonumber(held[3]) or 0) then
             held[2] = ARGV[arg + 2]
             redis.call('HSET', state, 'rules', held[2], 'ruled', ARGV[arg + 3])
         end
-        redis.call('APPEND', history, ARGV[arg + 1])
-        out[3 * i - 2] = redis.call('HINCRBY', state, 'revision', 1)
-        out[3 * i - 1], out[3 * i] = redis.call('GET', history), held[2] or ''
+        local long = redis.call('APPEND', history, ARGV[arg + 1]) > tonumber(ARGV[1])
+        local start = long and -(2 * #ARGV[arg + 1] + ARGV[1] / 5) or 0
+        out[4 * i - 3] = redis.call('HINCRBY', state, 'revision', 1)
+        out[4 * i - 2] = redis.call('GETRANGE', history, start, -1)
+        out[4 * i - 1], out[4 * i] = held[2] or '', long and 1 or 0
     end
 end
 return out
@@ -55,12 +61,14 @@ return out
 """
 
 # ARGV: the generation and the number of lists, then for each user a revision and the lists.
+# A revision past the stored one is of a history that Redis has lost, and would shut out the next lists.
 _PUBLISH = """
 local generation, width = tonumber(ARGV[1]), tonumber(ARGV[2]) + 1
 for first = 1, #KEYS, width do
     local revision = ARGV[first + 2]
-    local stored = redis.call('HMGET', KEYS[first], 'listed', 'generation')
-    if tonumber(revision) >= (tonumber(stored[1]) or 1) and generation >= (tonumber(stored[2]) or 0) then
+    local stored = redis.call('HMGET', KEYS[first], 'listed', 'generation', 'revision')
+    if tonumber(revision) >= (tonumber(stored[1]) or 1) and generation >= (tonumber(stored[2]) or 0)
+        and tonumber(revision) <= (tonumber(stored[3]) or 0) then
         redis.call('HSET', KEYS[first], 'listed', revision, 'generation', ARGV[1])
         for i = first + 1, first + width - 1 do
             local list = ARGV[i + 2]
@@ -119,6 +127,12 @@ class Snapshot(NamedTuple):
     histories: Sequence[bytes]
     rules: Sequence[bytes] = ()
     compact: Sequence[int] = ()
+    cut: Sequence[int] = ()  # Whether only the end of the history is here.
+
+    def whole(self) -> "Snapshot":
+        """Without the users whose histories are cut."""
+        kept = [not cut for cut in self.cut]
+        return Snapshot._make(list(compress(column, kept)) for column in self)
 
 
 class UserStore:
@@ -159,12 +173,25 @@ class UserStore:
         allowed_for = [erasures[user].time if user in erasures else b"0" for user in users]
         new_rules = zip(*(rules.get(user, (b"", b"0")) for user in users), strict=True)
         columns: list[Any] = [allowed_for, list(additions.values()), *new_rules]
-        out = self._run(self._append, users, ("history", "state"), columns)
-        return Snapshot(users, out[0::3], out[1::3], out[2::3])
+        out = self.run(self._append, users, ("history", "state"), columns, [LONG_BYTES])
+        return Snapshot(users, out[0::4], out[1::4], out[2::4], cut=out[3::4])
 
     def read(self, users: Sequence[str]) -> Snapshot:
-        out = self._run(self._read, users, ("history", "state"), [])
+        out = self.run(self._read, users, ("history", "state"), [])
         return Snapshot(users, out[0::4], out[1::4], out[2::4], out[3::4])
+
+    def read_long(self, user: str) -> Snapshot:
+        """Read in pieces, so that Redis serves others in between, and again if it was rewritten."""
+        history, state = self._keys.user(user, "history"), self._keys.user(user, "state")
+        while True:
+            revision, rules, *marks = self._redis.hmget(state, "revision", "rules", "compacted", "forgotten")
+            length = self._redis.strlen(history)
+            pieces = [
+                self._redis.getrange(history, start, min(start + _PIECE_BYTES, length) - 1)
+                for start in range(0, length, _PIECE_BYTES)
+            ]
+            if marks == self._redis.hmget(state, "compacted", "forgotten"):
+                return Snapshot([user], [int(revision or 0)], [b"".join(pieces)], [rules or b""])
 
     def read_tails(self, users: Sequence[str], length: int) -> list[bytes]:
         """The last `length` bytes of each history."""
@@ -182,11 +209,11 @@ class UserStore:
     def publish(self, source: Snapshot, generation: int, lists: Mapping[str, Sequence[bytes]]) -> None:
         """Write each user's lists, unless fresher ones are stored. An empty value deletes the list."""
         columns = [source.revisions, *lists.values()]
-        self._run(self._publish, source.users, ("state", *lists), columns, (generation, len(lists)))
+        self.run(self._publish, source.users, ("state", *lists), columns, (generation, len(lists)))
 
     def compact(self, tidied: Snapshot) -> None:
         """Replace each history that is still at its revision. This frees APPEND's spare room too."""
-        self._run(self._compact, tidied.users, ("history", "state"), [tidied.revisions, tidied.histories])
+        self.run(self._compact, tidied.users, ("history", "state"), [tidied.revisions, tidied.histories])
 
     def forget(self, erasure: Forget, lists: Iterable[str]) -> Erased:
         """Erase a user, unless this erasure or a later one has been applied."""
@@ -200,7 +227,7 @@ class UserStore:
         self._redis.zrem(self._keys.users, user)
         self._redis.zrem(self._keys.first_listeners, user)
         values: list[Any] = [[erasure.time], [msgspec.json.encode(erasure)], [int(bool(erasure.restored))]]
-        back, later = self._run(self._forget, [user], ("state", "history", *lists), values)
+        back, later = self.run(self._forget, [user], ("state", "history", *lists), values)
         if back:
             self.enrol({user: erasure.time})
         return Erased(bool(back), later)
@@ -229,7 +256,7 @@ class UserStore:
         found = zip(users, pipeline.execute(), strict=True)
         return {user: msgspec.json.decode(stored, type=Forget) for user, stored in found if stored}
 
-    def _run(
+    def run(
         self,
         script: Any,
         users: Sequence[str],

@@ -1,0 +1,96 @@
+"""Shortens histories and deletes idle users, by the rules of users.py.
+
+Either is a change like an append: it happens only at the revision that was read, and raises it.
+"""
+
+from collections.abc import Iterable
+from itertools import compress
+from typing import Any
+
+from segue.keys import Keys
+from segue.store.users import Snapshot, UserStore
+
+SWEEP_SECONDS = 3600
+_EMPTIED, _GONE = 1, 2
+
+# ARGV, for each user: the revision read, and the new history. Returns each new revision, or 0.
+_TRIM = """
+local out = {}
+for i = 1, #KEYS, 2 do
+    local revision = 0
+    if redis.call('HGET', KEYS[i + 1], 'revision') == ARGV[i] then
+        revision = redis.call('HINCRBY', KEYS[i + 1], 'revision', 1)
+        redis.call('SET', KEYS[i], ARGV[i + 1])
+        redis.call('HSET', KEYS[i + 1], 'compacted', revision)
+    end
+    out[#out + 1] = revision
+end
+return out
+"""
+
+# ARGV: the cutoff and the number of keys of each user, then each one's revision. KEYS: each user's state,
+# history and lists. The counters outlast the rest by one sweep, to refuse whatever was read before. An
+# erasure's mark stays for good.
+_EXPIRE = """
+local out, width = {}, tonumber(ARGV[2])
+for first = 1, #KEYS, width do
+    local state, outcome = KEYS[first], 0
+    local held = redis.call('HMGET', state, 'revision', 'ruled', 'forgotten')
+    if (held[1] or '0') == ARGV[3 + #out] and (tonumber(held[2]) or 0) < tonumber(ARGV[1]) then
+        if redis.call('DEL', unpack(KEYS, first + 1, first + width - 1)) > 0 then
+            local revision = redis.call('HINCRBY', state, 'revision', 1)
+            redis.call('HSET', state, 'compacted', revision, 'listed', revision + 1)
+            redis.call('HDEL', state, 'rules', 'ruled')
+            outcome = 1
+        else
+            if not held[3] then redis.call('DEL', state) end
+            outcome = 2
+        end
+    end
+    out[#out + 1] = outcome
+end
+return out
+"""
+
+# ARGV: the cutoff, then the users. One who has been enrolled with a later event stays.
+_UNENROL = """
+for i = 2, #ARGV do
+    if (tonumber(redis.call('ZSCORE', KEYS[1], ARGV[i])) or 0) < tonumber(ARGV[1]) then
+        redis.call('ZREM', KEYS[1], ARGV[i])
+    end
+end
+"""
+
+
+class RetentionStore:
+    def __init__(self, redis: Any, keys: Keys, users: UserStore) -> None:
+        self._redis, self._keys, self._users = redis, keys, users
+        self._trim = redis.register_script(_TRIM)
+        self._expire = redis.register_script(_EXPIRE)
+        self._unenrol = redis.register_script(_UNENROL)
+
+    def due(self) -> bool:
+        return not self._redis.exists(self._keys.swept)
+
+    def mark_swept(self) -> None:
+        self._redis.set(self._keys.swept, 1, ex=SWEEP_SECONDS)
+
+    def last_seen(self, snapshot: Snapshot) -> list[int]:
+        """The time that each user is enrolled with, which outlasts their events."""
+        return [int(time or 0) for time in self._redis.zmscore(self._keys.users, snapshot.users)]
+
+    def trim(self, shorter: Snapshot) -> list[str]:
+        """Replace each history that is still at its revision, and return whose. They need new lists."""
+        columns: list[Any] = [shorter.revisions, shorter.histories]
+        revisions = self._users.run(self._trim, shorter.users, ("history", "state"), columns)
+        return list(compress(shorter.users, revisions))
+
+    def expire(self, idle: Snapshot, cutoff: int, lists: Iterable[str]) -> int:
+        """Delete the users who are still at their revision and have set no rules since. Return how many."""
+        parts = ("state", "history", *lists)
+        outcomes = self._users.run(self._expire, idle.users, parts, [idle.revisions], (cutoff, len(parts)))
+        if gone := [user for user, outcome in zip(idle.users, outcomes, strict=True) if outcome == _GONE]:
+            self._unenrol([self._keys.users], [cutoff, *gone])
+            if back := list(compress(gone, self._users.read_tails(gone, 1))):  # With an old event.
+                self._users.enrol(dict.fromkeys(back, 0))
+        return outcomes.count(_EMPTIED)
