@@ -94,7 +94,7 @@ class Client:
         self._sender.flush()
         if applied:
             with reaching_redis(self.settings):
-                self._store.progress.wait_until_applied(self._sender.ends)
+                self._store.progress.wait_until_applied(self._sender.ends, users=self._sender.users)
 
     def confirmed(self, seconds: float = 10) -> AbstractContextManager[None]:
         """A block that ends once Kafka has what this thread sent in it, or raises DeliveryFailed.

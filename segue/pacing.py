@@ -55,7 +55,7 @@ class PacedSender:
         self._work += len(record) + work
         if self._work >= ROUND:  # The stream works on one round while the next is made.
             self._sender.flush()
-            self._store.progress.wait_until_applied(self._previous, self._waiting)
+            self._store.progress.wait_until_applied(self._previous, self._waiting, users=())
             self._work, self._previous = 0, self._sender.ends
 
     def send_entries(self, entries: Iterable[Entry]) -> int:

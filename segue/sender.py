@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 RECORD_BYTES = 256 << 10  # A quarter of Kafka's default limit.
 UNCONFIRMED_RECORDS = 10_000  # At this many a send waits, so that an outage cannot fill the memory.
+REMEMBERED_USERS = 10_000
 
 
 class _Account:
@@ -27,6 +28,13 @@ class _Account:
         self.failed: list[bytes] = []
         self.cause: object = None
         self.ends: dict[Partition, int] = {}
+        self.users: set[str] | None = set()  # None once they are too many to remember.
+
+    def note_users(self, messages: Sequence[Any]) -> None:
+        if (users := self.users) is not None:
+            users.update(str(message.user) for message in messages if hasattr(message, "user"))
+            if len(users) > REMEMBERED_USERS:
+                self.users = None
 
     def enter(self, record: bytes) -> object:
         """Return the ticket that settles this record."""
@@ -77,6 +85,11 @@ class Sender:
         """The offset after our last confirmed record."""
         return self._account.ends
 
+    @property
+    def users(self) -> set[str] | None:
+        """Whom the messages given to `send` were about, or None for anyone."""
+        return self._account.users
+
     @contextmanager
     def confirmed(self, seconds: float) -> Iterator[None]:
         """Account for what this thread sends in the block apart from all else, and flush it at the end."""
@@ -89,6 +102,7 @@ class Sender:
             self._thread.own = outer
 
     def send(self, messages: Sequence[Any], key: bytes | None = None, topic: str | None = None) -> None:
+        self._account.note_users(messages)
         for record in as_records(messages):
             self.send_record(record, key, topic)
         self._raise_failures()

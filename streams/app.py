@@ -21,6 +21,7 @@ from segue.service import Stopping
 from segue.settings import Settings
 from streams import adapter
 from streams.chores import Chores
+from streams.deferred import serve_deferred
 from streams.fetch import Fetch
 from streams.processor import Processor
 from streams.warmup import warm_up
@@ -80,6 +81,11 @@ def build_app(processor: Processor) -> faust.App:
                 if reading and offsets != mirrored:
                     await adapter.mirror(app, mirrored := offsets)
                 await asyncio.sleep(CHORE_SECONDS)
+
+    @app.task
+    async def make_deferred_lists() -> None:
+        with _or_exit():
+            await asyncio.to_thread(serve_deferred, processor)
 
     return app
 

@@ -1,0 +1,97 @@
+import threading
+
+import pytest
+from listening import PARTITION, event, two_groups
+from workshop import Workshop
+
+from segue import Client
+from segue.directives import Forget
+from segue.history import RECORD
+from segue.store.users import LONG_BYTES
+from streams.deferred import serve_next
+
+LONG = LONG_BYTES // RECORD.itemsize + 1
+
+
+def plays(user, count, **fields):
+    return [event(user, f"jazz-{n % 9}", **fields) for n in range(count)]
+
+
+def catch_up(shop):
+    """Serve the queue without waiting for anyone's rest or claim to end."""
+    turns = shop.store.keys.deferred_turns
+    while waiting := shop.store.deferred.waiting():
+        shop.store.redis.zadd(turns, dict.fromkeys(waiting, 0), xx=True)
+        assert serve_next(shop.processor) is not None
+
+
+@pytest.fixture
+def shop(store):
+    shop = Workshop(store)
+    shop.apply(two_groups())
+    shop.refit()
+    return shop
+
+
+def test_a_batch_leaves_a_long_history_to_whichever_processor_lives(shop):
+    shop.apply(plays("bot", LONG), plays("ann", 3))
+    assert shop.list("ann")["events"] == 3
+    assert shop.list("bot") is None
+    catch_up(Workshop(shop.store))
+    assert (shop.list("bot")["events"], shop.list("bot")["source"]) == (LONG, "personal")
+
+
+def test_a_batch_reads_only_the_end_of_a_long_history(shop):
+    shop.apply(plays("bot", 4 * LONG))
+    sent = shop.store.redis.info("stats")["total_net_output_bytes"]
+    shop.apply(plays("bot", 1))
+    assert shop.store.redis.info("stats")["total_net_output_bytes"] - sent < LONG_BYTES
+    catch_up(shop)
+    assert shop.list("bot")["events"] == 4 * LONG + 1
+
+
+def test_a_user_rests_between_turns_and_what_came_during_one_is_still_owed(shop):
+    shop.apply(plays("bot", LONG))
+    claimed = shop.store.deferred.claim()
+    assert shop.store.deferred.claim() is None
+    shop.apply(plays("bot", 1))
+    shop.store.deferred.finish(*claimed, rest=600)
+    shop.apply(plays("bot", 1))
+    assert serve_next(shop.processor) is None
+    catch_up(shop)
+    assert shop.list("bot")["events"] == LONG + 2
+
+
+def test_an_erased_user_gets_no_list_from_the_queue(shop):
+    shop.apply(plays("bot", LONG))
+    shop.store.users.forget(Forget("bot", 2 * 10**15, {}), ["for-you", "up-next"])
+    catch_up(shop)
+    assert shop.list("bot") is None
+
+
+def test_a_repeated_batch_counts_a_long_history_s_outcomes_once(shop):
+    playbacks = plays("bot", LONG, via="radio")
+    shop.apply(playbacks)
+    shop.apply(playbacks)
+    assert shop.store.progress.outcomes()["radio"]["other"] == LONG
+
+
+def test_waiting_covers_the_deferred_lists_of_the_sender_s_users_only(shop):
+    shop.apply(plays("bot", LONG))
+    wait, ends = shop.store.progress.wait_until_applied, {PARTITION: shop.offset}
+    wait(ends, users={"ann"})
+    waiter = threading.Thread(target=wait, args=[ends])
+    waiter.start()
+    waiter.join(0.3)
+    assert waiter.is_alive()
+    catch_up(shop)
+    waiter.join()
+
+
+def test_flush_returns_with_a_long_history_s_list_made(deployment):
+    deployment.start("stream")
+    with Client(deployment.settings) as client:
+        for sent in (LONG, 2 * LONG):
+            client.send_many(plays("bot", LONG))
+            client.flush(applied=True)
+            assert client.recommend("bot").events == sent
