@@ -67,7 +67,9 @@ class Backfill:
                 # Before the events: a new fact about a track that has been heard makes every list stale.
                 for part in names.parts():
                     named = _names(part).iter_rows()
-                    self.entries += sender.send_entries(Entry(*row, time=UNDATED) for row in named)
+                    self.entries += sender.send_entries(
+                        Entry(t, title, by, time=UNDATED) for t, title, by in named
+                    )
                 sender.settle()
                 for part in self._not_erased(rules):
                     for record in part["record"]:

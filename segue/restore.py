@@ -17,7 +17,7 @@ _CATALOGUE = CatalogueReader()
 
 def read_directives(files: EventFiles) -> Iterator[Entry | SetRules | Forget]:
     """The valid ones. The others join the files' bad rows."""
-    for file, line, data in (("", 0, data) for data in files.directives()):
+    for file, line, data in files.directives():
         try:
             yield _checked(data, time.time_ns() // 1000)
         except UNREADABLE as error:

@@ -34,3 +34,9 @@ def event_line(*, for_people: bool) -> pl.Expr:
         .otherwise(pl.lit("")),
         pl.lit("}"),
     )
+
+
+def as_json(cell: pl.Expr) -> pl.Expr:
+    """Polars encodes only structs."""
+    text = pl.struct(value=cell).struct.json_encode().str.strip_prefix('{"value":').str.head(-1)
+    return pl.when(cell.is_not_null()).then(text)

@@ -3,6 +3,7 @@
 import io
 import tempfile
 from collections.abc import Iterator
+from typing import Literal
 
 import polars as pl
 
@@ -13,20 +14,22 @@ _PART = "segue:part"
 
 
 class Spill:
-    """Past `HELD_ROWS`, rows go to a private temporary file, in parts by the hash of their key."""
+    """Past `held` rows, they go to a private temporary file, in parts by the hash of their key."""
 
-    def __init__(self, *key: str) -> None:
-        self._key = key
+    def __init__(
+        self, *key: str, held: int = 0, parts: int = 0, compression: Literal["lz4", "uncompressed"] = "lz4"
+    ) -> None:
+        self._key, self._most, self._compression = key, held or HELD_ROWS, compression
         self._held: list[pl.DataFrame] = []
         self._file: io.BufferedRandom | None = None
-        self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(PARTS)]
+        self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(parts or PARTS)]
         self.rows = 0
 
     def add(self, rows: pl.DataFrame) -> None:
         if len(rows):
             self._held.append(rows)
             self.rows += len(rows)
-        if sum(map(len, self._held)) > HELD_ROWS:
+        if sum(map(len, self._held)) > self._most:
             self._write_out()
 
     def parts(self, split: bool = False) -> Iterator[pl.DataFrame]:
@@ -41,7 +44,7 @@ class Spill:
                 self._file.seek(start)
                 frames.append(pl.read_ipc_stream(self._file.read(size)))
                 rows += len(frames[-1])
-                if number == len(pieces) or (split and rows > HELD_ROWS):
+                if number == len(pieces) or (split and rows > self._most):
                     yield pl.concat(frames)
                     frames, rows = [], 0
 
@@ -54,7 +57,7 @@ class Spill:
             return
         self._file = self._file or tempfile.TemporaryFile(prefix="segue-")  # noqa: SIM115
         rows, self._held = pl.concat(self._held), []
-        rows = rows.with_columns((rows.select(self._key).hash_rows() % PARTS).alias(_PART))
+        rows = rows.with_columns((rows.select(self._key).hash_rows() % len(self._pieces)).alias(_PART))
         for (part,), piece in rows.partition_by(_PART, as_dict=True, include_key=False).items():
-            packed = piece.write_ipc_stream(None, compression="lz4").getbuffer()
+            packed = piece.write_ipc_stream(None, compression=self._compression).getbuffer()
             self._pieces[part].append((self._file.tell(), self._file.write(packed)))

@@ -5,7 +5,19 @@ import sys
 import typer
 
 from segue.errors import SegueError
-from segue_cli import data, discover, evaluate, exporting, importing, look, models, services, stack, tune
+from segue_cli import (
+    catalogue,
+    data,
+    discover,
+    evaluate,
+    exporting,
+    importing,
+    look,
+    models,
+    services,
+    stack,
+    tune,
+)
 from segue_cli.demo import command as demo
 from segue_cli.terminal import report_failure, start_logging
 
@@ -23,6 +35,7 @@ _COMMANDS = {
     "up": stack.up,
     "import": importing.import_files,
     "export": exporting.export,
+    "catalogue": catalogue.catalogue,
     "withdraw": data.withdraw,
     "rules": data.rules,
     "forget": data.forget,

@@ -9,18 +9,19 @@ from typing import Any
 import polars as pl
 
 from segue.events import EPOCH, UNDATED, timestamp
+from segue.files.catalogue import CatalogueFiles
 from segue.files.reader import EventFiles
 
 FIRST_EVENTS = 5
 
 
-def describe(files: EventFiles) -> None:
+def describe(files: EventFiles | CatalogueFiles) -> None:
     """Print which column of each file is taken for what."""
     for line in files.layouts:
         print(_plain(line), file=sys.stderr)
 
 
-def report(files: EventFiles) -> dict[str, Any]:
+def report(files: EventFiles | CatalogueFiles) -> dict[str, Any]:
     """Print the rows that gave no event, once the files have been read."""
     bad = files.bad_rows
     lines = [f"Left out {_many(count, 'row')}: {reason}." for reason, count in files.left_out.most_common()]
@@ -52,7 +53,7 @@ def dry_run(files: EventFiles, as_json: bool) -> None:
     if summary["undated"]:
         print(f"Undated: {_many(summary['undated'], 'event')}.")
     if summary["directives"]:
-        print(f"Catalogue entries and erasure marks: {_many(summary['directives'], 'line')}.")
+        print(f"Catalogue entries, users' rules and erasure marks: {_many(summary['directives'], 'line')}.")
     if summary["first_events"]:
         print("The first events:")
     for event in summary["first_events"]:

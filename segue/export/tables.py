@@ -9,6 +9,7 @@ import polars as pl
 from segue.errors import SegueError
 from segue.export.events import events_of, in_full
 from segue.export.reading import distinct, event_tables, user_groups
+from segue.files.catalogue import ENTRIES
 from segue.history import Histories
 from segue.model import Model
 from segue.publisher import Publisher
@@ -21,10 +22,14 @@ Tables = Iterator[pl.DataFrame]
 
 _TEXT = pl.String()
 _LISTS = pl.Schema(
-    {"user": _TEXT, "list": _TEXT, "place": pl.Int32, "track": _TEXT, "score": pl.Float64, "source": _TEXT}
-)
-_ENTRIES = pl.Schema(
-    {"track": _TEXT, "title": _TEXT, "artist": _TEXT, "tags": pl.List(_TEXT), "available": pl.Boolean}
+    {
+        "user": _TEXT,
+        "list": _TEXT,
+        "place": pl.Int32(),
+        "track": _TEXT,
+        "score": pl.Float64(),
+        "source": _TEXT,
+    }
 )
 _FACTOR_ROWS = 10_000
 
@@ -50,7 +55,7 @@ def lists(store: Store, user: str | None) -> Tables:
 
 def catalogue(store: Store, user: str | None) -> Tables:
     _refuse(user)
-    yield _ENTRIES.to_frame()
+    yield ENTRIES.to_frame()
     yield from (_entries(store, group) for group in distinct(store.catalogue.tracks()))
 
 
@@ -83,7 +88,7 @@ TABLES: dict[str, Callable[[Store, str | None], Tables]] = {
 
 def _entries(store: Store, tracks: list[str]) -> pl.DataFrame:
     entries = store.catalogue.entries(tracks)
-    return pl.DataFrame({field: [getattr(entry, field) for entry in entries] for field in _ENTRIES}, _ENTRIES)
+    return pl.DataFrame({field: [getattr(entry, field) for entry in entries] for field in ENTRIES}, ENTRIES)
 
 
 def _named(store: Store, table: pl.DataFrame) -> pl.DataFrame:

@@ -14,6 +14,7 @@ from typing import IO, cast
 import polars as pl
 
 from segue.errors import SegueError
+from segue.spelling import as_json
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NOT_KEPT_AS_TEXT = r"(?i)^(\P{L}|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)"
@@ -84,8 +85,7 @@ def write_tables(tables: Iterable[pl.DataFrame], file: IO[bytes], kind: str) -> 
 def _for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
     """A leading tab keeps a cell text, does not show, and is trimmed when Segue reads the file."""
     if "tags" in table:
-        as_json = pl.struct("tags").struct.json_encode().str.strip_prefix('{"tags":').str.head(-1)
-        table = table.with_columns(pl.when(pl.col("tags").is_not_null()).then(as_json).alias("tags"))
+        table = table.with_columns(tags=as_json(pl.col("tags")))
     for name in {"user", "track", "title", "artist", "list", "action"}.intersection(table.columns):
         tab = pl.when(pl.col(name).str.contains(_NOT_KEPT_AS_TEXT)).then(pl.lit("\t")).otherwise(pl.lit(""))
         table = table.with_columns((tab + pl.col(name)).alias(name))

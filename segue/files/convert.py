@@ -19,7 +19,7 @@ from segue.files.table import BOOKKEEPING, FAULT, LINE, MEMBER, Table, first_row
 from segue.files.times import SPREADSHEET, UNIX, TimeReader
 
 _NUMBERS = ("count", "rating", "played_ms", "duration_ms")
-_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
 
@@ -61,7 +61,7 @@ class Converter:
     def convert(self, rows: pl.DataFrame) -> Converted:
         cells, all_known = self._cells(rows), True
         if "action" in cells:
-            actions, all_known = self._actions.read(_text(cells["action"]))
+            actions, all_known = self._actions.read(as_text(cells["action"]))
             cells = cells.with_columns(actions)
         cells, left_out = self._without_left_out(cells)
         values, broken = self._values(cells)
@@ -108,7 +108,7 @@ class Converter:
     def _values(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, list[Rule]]:
         """The cells in their proper types, and the rules for those that have none."""
         values = [
-            _text(cells[role]) for role in ("user", "track", "action", "title", "artist") if role in cells
+            as_text(cells[role]) for role in ("user", "track", "action", "title", "artist") if role in cells
         ]
         if "time" in cells:
             values.append(
@@ -117,7 +117,7 @@ class Converter:
         broken: list[Rule] = []
         for role in (role for role in (*_NUMBERS, "autoplay") if role in cells):
             if role == "autoplay":
-                read = _text(cells[role]).str.to_lowercase().replace_strict(_TRUTHS, default=None)
+                read = as_text(cells[role]).str.to_lowercase().replace_strict(TRUTHS, default=None)
             else:
                 ask = self._asker(self._decimal_comma, cells, role)
                 read = numbers.read_numbers(cells[role], self._plain_points, ask)
@@ -182,7 +182,7 @@ class Converter:
 
     def _date_votes(self) -> Iterator[pl.Series]:
         for rows in self.rows():
-            days = _text(self._cells(rows)["time"]).str.extract(r"(\d+[-/. ]+\d+[-/. ]+\d+)").unique()
+            days = as_text(self._cells(rows)["time"]).str.extract(r"(\d+[-/. ]+\d+[-/. ]+\d+)").unique()
             yield dates.date_parts(days)["day_first"]
 
     def _comma_votes(self) -> Iterator[pl.Series]:
@@ -190,7 +190,7 @@ class Converter:
             yield from (numbers.comma_votes(cells[role].unique()) for role in _NUMBERS if role in cells)
 
 
-def _text(cells: pl.Series) -> pl.Series:
+def as_text(cells: pl.Series) -> pl.Series:
     """A column of whole numbers that had a gap is often saved as floats, and 7.0 there was the id 7."""
     if cells.dtype.is_float():
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")

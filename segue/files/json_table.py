@@ -18,7 +18,9 @@ LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 LISTED_UNDER = "segue:list"
 """The field of a wrapper that a record was listed under."""
 
-_DIRECTIVES = frozenset({"catalogue", "forget"})
+# The field that marks each kind of directive, and the others that it may have. An event has more.
+_DIRECTIVES = {"catalogue": set(), "forget": {"time", "before", "restored"}, "rules": {"user", "time"}}
+_QUOTED_DIRECTIVES = [f'"{name}"'.encode() for name in _DIRECTIVES]
 _WRAPPERS = {
     *("events", "plays", "history", "ratings", "data", "records", "results", "rows", "items"),
     *("payload", "listens", "scrobbles", "recenttracks", "track", "bannedtracks"),
@@ -38,8 +40,9 @@ Row = tuple[int, int | None, dict[str, Any] | str]
 class JsonTable:
     """Polars reads a block of flat objects, one to a line. Anything else is read value by value."""
 
-    def __init__(self, source: Source, head: bytes) -> None:
-        self.source = source
+    def __init__(self, source: Source, head: bytes, lists: bool = False) -> None:
+        """With `lists`, a field that holds a list is a column too, whose cells are JSON."""
+        self.source, self._lists = source, lists
         self._by_line = _is_json_lines(head, named_so=source.name.lower().endswith(LINES_SUFFIXES))
         self.kind = "JSON Lines" if self._by_line else "JSON"
         self._wrapped = False
@@ -47,30 +50,31 @@ class JsonTable:
         if any(_lists_in(record) for record in sample):
             self._wrapped = True
             sample = self._sample()
-        self._paths = {".".join(path): path for record in sample for path in _leaves(record)}
+        self._paths = {".".join(path): path for record in sample for path in _leaves(record, lists)}
         self.columns = [name for name in self._paths if name != LISTED_UNDER]
         if len(self.columns) > MAX_COLUMNS:
             raise NotEvents(source, f"it has over {MAX_COLUMNS:,} fields", "Write one object for each event.")
 
-    def directives(self) -> Iterator[bytes]:
-        """The lines of a backup that are not events."""
+    def directives(self) -> Iterator[tuple[int, bytes]]:
+        """The lines of a backup that are not events, with their numbers."""
         for block in blocks(self.source, BLOCK_BYTES) if self._by_line else ():
             if _may_hold_directives(block.data):
-                lines = filter(_may_hold_directives, block.data.split(b"\n"))
-                yield from (line for line in lines if _is_directive(_value(line)))
+                for number, line in enumerate(block.data.split(b"\n"), block.start):
+                    if _may_hold_directives(line) and _is_directive(_value(line)):
+                        yield number, line
 
     def batches(self, columns: Sequence[str], sample: bool = False) -> Iterator[pl.DataFrame]:
         paths = {name: self._paths.get(name) or tuple(name.split(".")) for name in columns}
         flat = not self._wrapped and all(len(path) == 1 for path in paths.values())
         size = SAMPLE_BYTES if sample else BLOCK_BYTES
         if not self._by_line:
-            yield from _frames(self._rows(json_values(self.source, size)), paths, sample)
+            yield from _frames(self._rows(json_values(self.source, size)), paths, sample, self._lists)
             return
         for block in blocks(self.source, size):
             if flat and (frame := _read_quickly(block, columns)) is not None:
                 yield frame
             else:
-                yield from _frames(self._rows(_line_values(block)), paths, sample)
+                yield from _frames(self._rows(_line_values(block)), paths, sample, self._lists)
 
     def _sample(self) -> list[dict[str, Any]]:
         if self._by_line:
@@ -122,11 +126,13 @@ def _value(line: bytes) -> Any:
 
 
 def _may_hold_directives(data: bytes) -> bool:
-    return any(f'"{name}"'.encode() in data for name in _DIRECTIVES)
+    return any(map(data.__contains__, _QUOTED_DIRECTIVES))
 
 
 def _is_directive(value: Any) -> bool:
-    return type(value) is dict and not _DIRECTIVES.isdisjoint(value)
+    if type(value) is not dict or value.keys().isdisjoint(_DIRECTIVES):
+        return False
+    return any(value.keys() - others == {mark} for mark, others in _DIRECTIVES.items())
 
 
 def _line_values(block: Block) -> Iterator[tuple[int, int | None, Any]]:
@@ -191,25 +197,31 @@ def _unwrapped(record: dict[str, Any], depth: int = 0) -> Iterator[dict[str, Any
             yield from _unwrapped(shared | {LISTED_UNDER: name} | fields, depth + 1)
 
 
-def _leaves(record: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def _leaves(record: dict[str, Any], lists: bool, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     for name, value in record.items():
         if isinstance(value, dict) and len(above) < _MAX_DEPTH:
-            yield from _leaves(value, (*above, name))
-        elif not isinstance(value, list) or above:
+            yield from _leaves(value, lists, (*above, name))
+        elif not isinstance(value, list) or above or lists:
             yield (*above, name)
 
 
-def _frames(rows: Iterator[Row], paths: dict[str, tuple[str, ...]], sample: bool) -> Iterator[pl.DataFrame]:
+def _frames(
+    rows: Iterator[Row], paths: dict[str, tuple[str, ...]], sample: bool, lists: bool
+) -> Iterator[pl.DataFrame]:
     while batch := list(islice(rows, SAMPLE_ROWS if sample else _BATCH_ROWS)):
         lines, members, records = zip(*batch, strict=True)
         faults = [record if type(record) is str else None for record in records]
         present = set().union(*(record for record in records if type(record) is dict))
-        columns = [_column(name, path, records, faults) for name, path in paths.items() if path[0] in present]
+        columns = [
+            _column(name, path, records, faults, lists) for name, path in paths.items() if path[0] in present
+        ]
         places = [pl.Series(LINE, lines, pl.Int64), pl.Series(MEMBER, members, pl.Int64)]
         yield pl.DataFrame([*columns, *places, pl.Series(FAULT, faults, pl.String)])
 
 
-def _column(name: str, path: tuple[str, ...], values: Sequence[Any], faults: list[str | None]) -> pl.Series:
+def _column(
+    name: str, path: tuple[str, ...], values: Sequence[Any], faults: list[str | None], lists: bool
+) -> pl.Series:
     for step in path:
         values = [value.get(step) if type(value) is dict else None for value in values]
     try:
@@ -221,7 +233,7 @@ def _column(name: str, path: tuple[str, ...], values: Sequence[Any], faults: lis
         pass
     texts = []
     for row, value in enumerate(values):
-        texts.append(_text(value))
+        texts.append(json.dumps(value) if lists and type(value) is list else _text(value))
         if value is not None and (texts[-1] is None or (type(value) is bool and key(name) in _ID_NAMES)):
             faults[row] = faults[row] or f"{name} is neither text nor a number"
     return pl.Series(name, texts, pl.String)

@@ -55,7 +55,7 @@ def tidy_name(name: pl.Expr) -> pl.Expr:
 
 def flagged_columns(table: Table, options: FileOptions) -> dict[str, list[str]]:
     """The columns that flags name. A role set to `none` has none, and `date+clock` has two."""
-    return {role: _resolved(table, role, given) for role, given in flagged(options).items()}
+    return {role: resolved(table, role, given) for role, given in flagged(options).items()}
 
 
 def table_layout(table: Table, options: FileOptions) -> Layout:
@@ -64,7 +64,7 @@ def table_layout(table: Table, options: FileOptions) -> Layout:
     if options.user_id is not None:
         taken["user"] = []
     own = isinstance(table, JsonTable) and (not table.columns or {"user", "track"} <= set(table.columns))
-    by_name = _is_by_name(table, taken) and not own
+    by_name = is_by_name(table, taken) and not own
     for role in sorted(USUAL, key=lambda role: role != "title" or not by_name):
         if role in taken or (role == "track" and by_name):
             continue
@@ -106,7 +106,7 @@ def table_layout(table: Table, options: FileOptions) -> Layout:
     return Layout(table.kind, cells, told, default_action)
 
 
-def _resolved(table: Table, role: str, given: str) -> list[str]:
+def resolved(table: Table, role: str, given: str) -> list[str]:
     if given in table.columns:
         return [given]
     if given == NO_COLUMN and role not in ("user", "track"):
@@ -116,9 +116,9 @@ def _resolved(table: Table, role: str, given: str) -> list[str]:
     if re.fullmatch(r"[0-9]{1,9}", given) and 0 < int(given) <= len(table.columns):
         return [table.columns[int(given) - 1]]
     if role == "time" and "+" in given:
-        return [name for part in given.split("+") for name in _resolved(table, role, part.strip())]
+        return [name for part in given.split("+") for name in resolved(table, role, part.strip())]
     close = difflib.get_close_matches(given, table.columns, 1)
-    advice = f"Did you mean {close[0]}?" if close else _columns(table)
+    advice = f"Did you mean {close[0]}?" if close else columns_of(table)
     raise NotEvents(table.source, f"it has no column {given!r} for {_flag(role)}", advice)
 
 
@@ -132,7 +132,7 @@ def _usual(table: Table, role: str, taken: dict[str, list[str]]) -> list[str]:
     return next(filter(None, (_named(table, names, taken) for names in USUAL[role])), [])
 
 
-def _is_by_name(table: Table, taken: dict[str, list[str]]) -> bool:
+def is_by_name(table: Table, taken: dict[str, list[str]]) -> bool:
     """Whether there is an artist and a title but no id. A column named `track` may hold titles or ids."""
     if "track" in taken or not taken.get("artist", _usual(table, "artist", taken)):
         return False
@@ -168,7 +168,7 @@ def _check(table: Table, taken: dict[str, list[str]], options: FileOptions, by_n
     if missing:
         advice = "Name the column with " + " and ".join(f"--{role}" for role in missing)
         advice += ", or give every row one user with --user-id" * (missing == ["user"])
-        raise NotEvents(source, f"it has no {' or '.join(missing)} column", f"{advice}. {_columns(table)}")
+        raise NotEvents(source, f"it has no {' or '.join(missing)} column", f"{advice}. {columns_of(table)}")
     if source.within is not None:
         signs = {"action", "count", "rating", "played_ms"} & taken.keys()
         if not signs and _named(table, TAGS, taken):
@@ -207,7 +207,7 @@ def _joined(columns: list[str]) -> pl.Expr:
     return pl.concat_str(map(pl.col, columns), separator=" ", ignore_nulls=True)
 
 
-def _columns(table: Table) -> str:
+def columns_of(table: Table) -> str:
     return f"Its columns are {_listed(table.columns)}." if table.columns else ""
 
 

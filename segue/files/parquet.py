@@ -10,6 +10,7 @@ from segue.errors import InvalidFile
 from segue.files.names import USUAL, key
 from segue.files.sources import Source
 from segue.files.table import SAMPLE_ROWS, line_numbers
+from segue.spelling import as_json
 
 MAGIC = b"PAR1"
 
@@ -20,8 +21,9 @@ _TRACK_LISTS = USUAL["track"][-1]
 class ParquetTable:
     kind = "Parquet"
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, lists: bool = False) -> None:
+        """With `lists`, a list is one cell of JSON."""
+        self.source, self._lists = source, lists
         with self._reading():
             self._scan = pl.scan_parquet(source.on_disk(), glob=False, hive_partitioning=False)
             self._rows = self._scan.select(pl.len()).collect().item()
@@ -35,6 +37,8 @@ class ParquetTable:
         if isinstance(kind, pl.Struct):
             for field in kind.fields:
                 self._add(f"{name}.{field.name}", cell.struct.field(field.name), field.dtype)
+        elif isinstance(kind, pl.List) and self._lists:
+            self._cells[name] = as_json(cell)
         elif isinstance(kind, pl.List) and key(name) in _TRACK_LISTS and not kind.inner.is_nested():
             self._cells[name] = cell
         elif not kind.is_nested() and kind != pl.Duration:

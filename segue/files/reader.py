@@ -39,11 +39,11 @@ class EventFiles:
         """The rows that were passed over on purpose, by reason."""
         self.fraction_read: float | None = 0.0
 
-    def directives(self) -> Iterator[bytes]:
-        """The lines of a backup that hold the catalogue and the erasure marks, unchanged."""
+    def directives(self) -> Iterator[tuple[str, int, bytes]]:
+        """A backup's catalogue, users' rules and erasure marks: each line with its file and number."""
         for converter in self._converters:
             if isinstance(converter.table, JsonTable):
-                yield from converter.table.directives()
+                yield from ((converter.table.source.name, *line) for line in converter.table.directives())
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Dated events in the order of the files, then the undated sums. Each call reads from the start."""

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def select(paths: Iterable[str | Path], options: FileOptions, skip_share: float)
     tables = []
     for source in sources:
         try:
-            tables.append(_open(source, options))
+            tables.append(open_table(source, flagged(options).values(), options.only))
         except NotEvents as reason:
             passed[source] = reason
     exports = Exports(tables, options, skip_share)
@@ -68,17 +68,18 @@ def select(paths: Iterable[str | Path], options: FileOptions, skip_share: float)
     return Selection(list(taken.values()), lines)
 
 
-def _open(source: Source, options: FileOptions) -> Table:
+def open_table(source: Source, names: Collection[str], only: str | None = None, lists: bool = False) -> Table:
+    """`names` help to find the header. With `lists`, a list is one cell of JSON."""
     if source.within is not None:
         inner = str(Path(source.name).relative_to(source.within))
-        if options.only and not (fnmatch(inner, options.only) or fnmatch(source.base_name, options.only)):
+        if only and not (fnmatch(inner, only) or fnmatch(source.base_name, only)):
             raise NotEvents(source, "it does not match --only")
         if _PROSE.search(source.base_name):
             raise NotEvents(source, "it is not data")
     source.check_start()
     head = source.head(SAMPLE_BYTES).removeprefix(codecs.BOM_UTF8)
     if head.startswith(parquet.MAGIC):
-        return parquet.ParquetTable(source)
+        return parquet.ParquetTable(source, lists)
     if head.startswith(b"PK\x03\x04"):
         raise NotEvents(source, "it is a spreadsheet, or a zip within a zip", "Save it as CSV, or unpack it.")
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -86,10 +87,10 @@ def _open(source: Source, options: FileOptions) -> Table:
     if head.count(b"\0", 0, 1000) > 2:
         raise NotEvents(source, "it is not UTF-8 text, Parquet, gzip or zip")
     if _JSON.match(head) or source.name.lower().endswith(LINES_SUFFIXES):
-        return JsonTable(source, head)
+        return JsonTable(source, head, lists)
     if not head.strip():
         raise NotEvents(source, "it is empty")
-    return DelimitedTable(source, head, flagged(options).values())
+    return DelimitedTable(source, head, names)
 
 
 def _nothing_in(place: str, reasons: list[NotEvents]) -> InvalidFile:

@@ -59,17 +59,17 @@ def test_segues_own_json_reads_as_the_stream_would_read_it(write, read, form, se
 
 
 def test_directives_are_handed_over_unchanged_and_are_not_events(write, read, small_blocks):
-    marks = [b'{"catalogue":  [{"track":"t","title":"\xc3\xa9"}]}', b'{"user": "u", "forget": true}']
+    marks = [b'{"catalogue":  [{"track":"t","title":"\xc3\xa9"}]}', b'{"user": "u", "rules": {}}']
     event = EVENT | {"track": "forget"}
     files = read(write(b"\n".join([marks[0], json.dumps(event).encode(), marks[1]]), "backup"))
-    assert list(files.directives()) == marks
+    assert [data for *_, data in files.directives()] == marks
     assert (files.events, files.bad) == ([("u", "forget", "play", T, 1)], [])
 
 
 def test_a_backup_without_events_reads(write, read):
     assert read(write("", "empty.jsonl")).events == []
     files = read(write(lines({"forget": "u"}), "backup"))
-    assert (files.events, list(files.directives())) == ([], [b'{"forget": "u"}'])
+    assert (files.events, [data for *_, data in files.directives()]) == ([], [b'{"forget": "u"}'])
 
 
 @pytest.mark.parametrize("text", [json.dumps([EVENT] * 2, indent=1), lines(EVENT, EVENT).replace("}", "},")])

@@ -1,0 +1,83 @@
+"""The whole of `segue import`, up to applied in Redis, on a file in time order with long histories."""
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import psutil
+
+from benchmarks.generated import listening_log
+from benchmarks.stage import BEGINNING, running, servers, wait_until
+from benchmarks.timing import Comparison, main
+from segue.client import Client
+
+MILLION = 1_000_000
+USERS, TRACKS = 5000, 50_000  # The same at every size, so that histories grow with the file.
+NEAR_LINEAR = FLAT = 1 / 1.5
+
+
+class Figures(NamedTuple):
+    seconds_a_million: float
+    megabytes: float
+    note: str
+
+
+def run(large: bool) -> Iterator[Comparison]:
+    sizes = (MILLION, 10 * MILLION) if large else (MILLION // 4, MILLION)
+    (small, big), (peer, case) = map(_measure, sizes), (f"{rows / MILLION:g}M rows" for rows in sizes)
+    costs = [big.seconds_a_million], [small.seconds_a_million]
+    yield Comparison("import", case, peer, *costs, NEAR_LINEAR, big.note, "s a million")
+    yield Comparison(
+        "import, peak memory",
+        case,
+        peer,
+        [big.megabytes],
+        [small.megabytes],
+        FLAT if large else None,
+        unit="MB",
+    )
+
+
+def _measure(rows: int) -> Figures:
+    with servers() as (settings, folder), running("stream", settings, folder), Client(settings) as client:
+        user, track = listening_log(USERS, TRACKS, rows)
+        log = pl.DataFrame({"user": user, "track": track, "time": BEGINNING + np.arange(rows)})
+        log.write_csv(path := folder / "plays.csv")
+        delays, peak = _live_delays(client), 0
+        next(delays)  # The stream has loaded its kernels.
+
+        command, started = [sys.executable, "-m", "segue_cli", "import", str(path)], time.perf_counter()
+        variables, seen = os.environ | settings.as_variables(), []
+        with psutil.Popen(
+            command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as child:
+            while child.poll() is None:
+                seen.append(next(delays))
+                with suppress(psutil.Error):
+                    peak = max(peak, child.memory_info().rss)
+                time.sleep(0.05)
+        seconds = time.perf_counter() - started
+        assert sum(client.recommend(user).events for user in range(USERS)) == rows
+    median, worst = np.quantile(seen, [0.5, 0.99]) * 1000
+    note = f"{rows / seconds:,.0f} events/s; a live event took {median:.0f} ms, p99 {worst:.0f} ms"
+    return Figures(seconds * MILLION / rows, peak / 1e6, note)
+
+
+def _live_delays(client: Client) -> Iterator[float]:
+    """Seconds from sending a listener's event until their list reflects it."""
+    for count in itertools.count(1):
+        started = time.perf_counter()
+        client.send("live", count, "play")
+        wait_until(lambda count=count: client.recommend("live").events == count)
+        yield time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    main(run)
