@@ -169,10 +169,9 @@ def fit_model(
 ) -> tuple[Model, list[float]]:
     """Return the model and each epoch's loss. Starting from a previous model takes fewer epochs."""
     learner, rows, count = LEARNERS[recipe.model], vocabulary.rows(tastes.tracks), len(vocabulary)
-    fit = learner.fit(tastes, rows, count, recipe, _carried_over(previous, vocabulary, recipe), progress)
-    chosen = ties_tracks(tastes)
-    met, keep = tastes.where(chosen), recipe.neighbours if learner.blends_neighbours else 0
-    neighbours = find_neighbours(met.indptr, rows[chosen], met.times, count, keep)
+    fit = learner.fit(tastes, rows, count, recipe, carried_over(previous, vocabulary, recipe), progress)
+    keep = recipe.neighbours if learner.blends_neighbours else 0
+    neighbours = find_neighbours(*chosen_entries(tastes, rows), count, keep)
     return Model(fit.recipe, vocabulary, names, fit.item_factors, neighbours, fit.audience), fit.losses
 
 
@@ -184,7 +183,15 @@ def ties_tracks(tastes: Tastes) -> np.ndarray:
     return (tastes.scores >= 0) | ~np.isnan(tastes.ratings)
 
 
-def _carried_over(previous: Model | None, vocabulary: Vocabulary, recipe: Recipe) -> np.ndarray | None:
+def chosen_entries(tastes: Tastes, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The entries that neighbours are counted on, as CSR of their rows, with their times."""
+    # A low rating still says that two tracks draw the same people. A skip may only say what was queued.
+    chosen = (tastes.scores >= 0) | ~np.isnan(tastes.ratings)
+    met = tastes.where(chosen)
+    return met.indptr, rows[chosen], met.times
+
+
+def carried_over(previous: Model | None, vocabulary: Vocabulary, recipe: Recipe) -> np.ndarray | None:
     if previous is None or (previous.recipe.model, previous.recipe.factors) != (recipe.model, recipe.factors):
         return None
     rows = previous.vocabulary.rows(vocabulary.codes)

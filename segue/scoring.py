@@ -1,5 +1,6 @@
 """From histories to tastes: one faded score for each track that a user has met."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,6 +31,12 @@ class Tastes(NamedTuple):
     times: np.ndarray  # When that was, or 0 if undated.
     ratings: np.ndarray  # The standing rating, or NaN.
     flags: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Tastes"]) -> "Tastes":
+        """The users of one part after another's."""
+        indptr = np.cumsum(np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]))
+        return cls(indptr, *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
 
     @property
     def owners(self) -> np.ndarray:

@@ -87,11 +87,16 @@ def tuned_values(
     return found
 
 
+def sample_of(tastes: Tastes, entries: int, random: np.random.Generator) -> Tastes:
+    """Random users, until they have this many entries between them."""
+    users = random.permutation(len(tastes.indptr) - 1)
+    return tastes.of_users(users[: np.cumsum(np.diff(tastes.indptr)[users]).searchsorted(entries) + 1])
+
+
 def _split(tastes: Tastes) -> tuple[Tastes, Quiz, Quiz]:
     """What to train on, a quiz on some users' latest tracks, and one on each of those tracks in its turn."""
     random = np.random.default_rng(0)
-    users = random.permutation(len(tastes.indptr) - 1)
-    tastes = tastes.of_users(users[: np.cumsum(np.diff(tastes.indptr)[users]).searchsorted(MOST_ENTRIES) + 1])
+    tastes = sample_of(tastes, MOST_ENTRIES, random)
     owners, lengths = tastes.owners, np.diff(tastes.indptr)
     # 0 for a user's latest track. Tracks of one time are in the order of their scores, so shuffle them.
     places = np.empty(len(owners), np.int64)

@@ -8,11 +8,33 @@ from scipy import sparse
 from segue.learners.interface import Audience, Fit, Learner, Meetings, Progress
 from segue.maths.als import ALS
 from segue.maths.foldin import FoldIn
-from segue.maths.weights import extra_confidence, item_penalties, suggested_alpha, suggested_regularization
+from segue.maths.weights import Totals, extra_confidence, item_penalties
 from segue.recipe import Recipe
 from segue.scoring import Tastes
 
 REACH = 2.0  # Over all users, a new item's squared scores add up to at most this for each of its listeners.
+
+
+def filled_in(recipe: Recipe, scores: Totals, users: int, items: int) -> Recipe:
+    """The recipe, with a value for alpha and for the penalty wherever it leaves them to the data."""
+    alpha, penalty = recipe.alpha, recipe.regularization
+    if alpha is None:
+        alpha = scores.alpha(recipe.confidence)
+    if penalty is None:
+        penalty = recipe.regularization_scale * scores.regularization(users, items, alpha, recipe.confidence)
+    return recipe.model_copy(update={"alpha": float(alpha), "regularization": float(penalty)})
+
+
+def als_of(recipe: Recipe) -> ALS:
+    return ALS(
+        factors=recipe.factors,
+        iterations=recipe.iterations,
+        tolerance=recipe.tolerance or None,
+        regularization=recipe.regularization,
+        alpha=recipe.alpha,
+        confidence=recipe.confidence,
+        frequency_scaling=recipe.frequency_scaling,
+    )
 
 
 class Implicit(Learner):
@@ -37,22 +59,10 @@ class Implicit(Learner):
         start: np.ndarray | None,
         progress: Progress,
     ) -> Fit:
-        users, alpha, penalty = len(tastes.indptr) - 1, recipe.alpha, recipe.regularization
-        if alpha is None:
-            alpha = suggested_alpha(tastes.scores, recipe.confidence)
-        if penalty is None:
-            suggested = suggested_regularization(tastes.scores, users, count, alpha, recipe.confidence)
-            penalty = recipe.regularization_scale * suggested
-        als = ALS(
-            factors=recipe.factors,
-            iterations=recipe.iterations,
-            tolerance=recipe.tolerance or None,
-            regularization=penalty,
-            alpha=alpha,
-            confidence=recipe.confidence,
-            frequency_scaling=recipe.frequency_scaling,
-        ).fit(sparse.csr_array((tastes.scores, rows, tastes.indptr), (users, count)), start, progress)
-        filled = recipe.model_copy(update={"alpha": float(alpha), "regularization": float(penalty)})
+        users = len(tastes.indptr) - 1
+        filled = filled_in(recipe, Totals.at_hand(tastes.scores), users, count)
+        scores = sparse.csr_array((tastes.scores, rows, tastes.indptr), (users, count))
+        als = als_of(filled).fit(scores, start, progress)
         audience = Audience.of(
             (als.user_factors.T @ als.user_factors).astype(np.float64), tastes.scores, count
         )

@@ -5,7 +5,6 @@ The loss is Σ cᵤᵢ(pᵤᵢ - xᵤᵀyᵢ)² + Σ λᵤ‖xᵤ‖² + Σ λ�
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Self
@@ -15,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from segue.maths.checks import factor_matrix
-from segue.maths.sweep import Each, Side, sweep
-from segue.maths.threads import kernel_threads, limit
+from segue.maths.sweep import Factors, Side, pooled, sweep
+from segue.maths.threads import kernel_threads
 from segue.maths.weights import (
     CONFIDENCES,
     extra_confidence,
@@ -98,14 +97,35 @@ class ALS:
                 factors come out in a basis of their own, so old user vectors do not work with them.
             progress: Called with the epochs done and the most to run. It may raise to abort the fit.
         """
-        scores = _canonical(matrix)
-        users, items, alpha, regularization = self._sides(scores)
-        warm = _start(items, item_factors, regularization, self.seed)
+        scores = canonical(matrix)
+        alpha = suggested_alpha(scores.data, self.confidence) if self.alpha is None else self.alpha
+        by_user, by_item = weighed(scores, alpha, self.confidence)
+        user_counts, item_counts = np.diff(by_user.indptr), np.diff(by_item.indptr)
+        ridge = self.regularization
+        if ridge is None:
+            shape = int(np.count_nonzero(user_counts)), int(np.count_nonzero(item_counts))
+            ridge = suggested_regularization(scores.data, *shape, alpha, self.confidence)
+        users = Side(by_user, self.factors, np.full(len(user_counts), ridge, np.float32))
+        items = Side(by_item, self.factors, item_penalties(item_counts, ridge, self.frequency_scaling))
+        del by_user, by_item, user_counts, item_counts
+        self.losses = self.alternate(users, items, ridge, item_factors, progress)
+        self.user_factors, self.item_factors = users.factors, items.factors
+        self.fitted_alpha, self.fitted_regularization = alpha, ridge
+        return self
+
+    def alternate(
+        self,
+        users: Factors,
+        items: Factors,
+        regularization: float,
+        earlier: ArrayLike | None,
+        progress: Callable[[int, int], object] | None,
+    ) -> list[float]:
+        """Run the epochs, wherever the two sides keep their entries, and return the losses."""
+        warm = _start(items, earlier, regularization, self.seed)
         losses: list[float] = []
-        # Each worker makes its own BLAS calls, on chunks that do not depend on the thread count.
         threads = min(self.threads or kernel_threads(), max(len(users.chunks), len(items.chunks), 1))
-        with ThreadPoolExecutor(threads) as pool, limit(1):
-            each: Each = pool.map if threads > 1 else map
+        with pooled(threads) as each:
             items.measure(each)
             for epoch in range(1, self.iterations + 1):
                 steps = _STEPS if epoch > 1 else _FIRST_WARM_STEPS if warm else _FIRST_COLD_STEPS
@@ -118,32 +138,18 @@ class ALS:
                     progress(epoch, self.iterations)
                 if self.tolerance and epoch > 1 and losses[-1] >= (1 - self.tolerance) * losses[-2]:
                     break
-        self.user_factors, self.item_factors, self.losses = users.factors, items.factors, losses
-        self.fitted_alpha, self.fitted_regularization = alpha, regularization
-        return self
-
-    def _sides(self, scores: sparse.csr_array) -> tuple[Side, Side, float, float]:
-        """Return the users, the items, and the alpha and regularization that weigh them."""
-        alpha = suggested_alpha(scores.data, self.confidence) if self.alpha is None else self.alpha
-        # One array holds both weights: its size is the extra confidence, and its sign the preference.
-        signed = extra_confidence(scores.data, alpha, self.confidence)
-        np.copysign(signed, scores.data, out=signed)
-        by_user = sparse.csr_array((signed, scores.indices, scores.indptr), scores.shape)
-        by_item = by_user.T.tocsr()
-        user_counts, item_counts = np.diff(by_user.indptr), np.diff(by_item.indptr)
-        ridge, scaling = self.regularization, self.frequency_scaling
-        if ridge is None:
-            users, items = int(np.count_nonzero(user_counts)), int(np.count_nonzero(item_counts))
-            ridge = suggested_regularization(scores.data, users, items, alpha, self.confidence)
-        return (
-            Side(by_user, self.factors, np.full(len(user_counts), ridge, np.float32)),
-            Side(by_item, self.factors, item_penalties(item_counts, ridge, scaling)),
-            alpha,
-            ridge,
-        )
+        return losses
 
 
-def _start(items: Side, earlier: ArrayLike | None, regularization: float, seed: int) -> bool:
+def weighed(scores: sparse.csr_array, alpha: float, confidence: str) -> tuple[sparse.csr_array, ...]:
+    """The entries by user and by item. A value's size is the extra confidence, its sign the preference."""
+    signed = extra_confidence(scores.data, alpha, confidence)
+    np.copysign(signed, scores.data, out=signed)
+    by_user = sparse.csr_array((signed, scores.indices, scores.indptr), scores.shape)
+    return by_user, by_user.T.tocsr()
+
+
+def _start(items: Factors, earlier: ArrayLike | None, regularization: float, seed: int) -> bool:
     """Fill in the starting item factors, and say whether they are mostly an earlier fit's."""
     factors, counts = items.factors, np.diff(items.indptr)[:, None]
     np.random.default_rng(seed).random(dtype=np.float32, out=factors)
@@ -163,7 +169,7 @@ def _start(items: Side, earlier: ArrayLike | None, regularization: float, seed: 
     return new_share < 0.9
 
 
-def _canonical(matrix: Any) -> sparse.csr_array:
+def canonical(matrix: Any) -> sparse.csr_array:
     """Return float32 CSR without duplicates or zeros. It shares the caller's arrays if they will do."""
     if not sparse.issparse(matrix) or matrix.ndim != 2:
         raise ValueError(

@@ -1,13 +1,16 @@
 """Co-listen neighbours: for each item, the others that people most often meet just before or after it."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from segue.maths.jit import kernel
+from segue.maths.jit import kernel, plain
+from segue.maths.spreading import spread_rows
 from segue.maths.threads import kernel_threads
 
 WINDOW = 40  # Entries to either side in a user's order of listening.
@@ -36,7 +39,7 @@ class Neighbours(NamedTuple):
         self, indptr: np.ndarray, items: np.ndarray, pulls: np.ndarray, more: "Neighbours | None" = None
     ) -> tuple[np.ndarray, ...]:
         """For each CSR row, the sum of its items' neighbours (here and in `more`) by their pulls."""
-        return _spread((self[:3], (more or _NO_MORE)[:3]), indptr, items, pulls)
+        return spread_rows((self[:3], (more or _NO_MORE)[:3]), indptr, items, pulls)
 
 
 _NO_MORE = Neighbours.none(0)
@@ -48,18 +51,8 @@ def find_neighbours(
     """Take each user's distinct items as CSR, newest first, and keep the best `keep` for each of `count`."""
     if not (keep and len(items)):
         return Neighbours.none(count)
-    columns = _by_item(indptr, items, count)
-    listeners, entries = np.diff(columns[0]).astype(np.float32), (indptr, items, times, _freshness(times))
-
-    threads = kernel_threads()
-    cuts = np.linspace(0, count, max(4 * threads, count // 20_000) + 1).astype(int)
-    with ThreadPoolExecutor(threads) as pool:
-        parts = pool.map(partial(_count, entries, columns, np.sqrt(listeners), keep), cuts[:-1], cuts[1:])
-        lengths, found, weights, squares, masses = map(np.concatenate, zip(*parts, strict=True))
-    # The neighbours of the average listened item get a length of 1, so that one blend suits any data.
-    unit = np.array(max(np.sqrt(np.average(squares, weights=listeners)), 1e-12), np.float32)
-    weights /= unit
-    return Neighbours(np.concatenate([[0], np.cumsum(lengths)]), found, weights, listeners, masses, unit)
+    counter = Counter(indptr, items, times, count)
+    return scaled(counter.strongest(np.sqrt(counter.listeners), keep, 0, count), counter.listeners)
 
 
 def late_ties(
@@ -74,14 +67,8 @@ def late_ties(
     roots = np.sqrt(np.concatenate([fitted.listeners, listeners]))
 
     def counted(clock: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        lengths, others, weights, _, masses = _count(
-            (indptr, items, clock, fresh), columns, roots, keep, first, count
-        )
-        return (
-            np.arange(first, count).repeat(lengths),
-            others,
-            weights * masses.repeat(lengths) ** _SHARE_BY_TOTAL,
-        )
+        ends, others, weights = _count((indptr, items, clock, fresh), columns, roots, keep, first, count)
+        return np.arange(first, count).repeat(np.diff(ends)), others, weights
 
     # With time running backwards, the ties from an item are those that lead to it.
     outward, (late, early, inward) = counted(times), counted(-times)
@@ -99,12 +86,63 @@ def _by_item(indptr: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndar
     return by_item.indptr.astype(np.int64), by_item.indices.astype(np.int32, copy=False), by_item.data
 
 
-def _freshness(times: np.ndarray) -> np.ndarray:
+class Counter:
+    """Counts some users' meetings. If there are other users, `everyones_times` is a sample of all times."""
+
+    def __init__(
+        self,
+        indptr: np.ndarray,
+        items: np.ndarray,
+        times: np.ndarray,
+        count: int,
+        everyones_times: np.ndarray | None = None,
+    ) -> None:
+        self._entries = indptr, items, times, _freshness(times, everyones_times)
+        self._columns = _by_item(indptr, items, count)
+        self.listeners = np.diff(self._columns[0]).astype(np.float32)
+
+    def strongest(self, roots: np.ndarray, keep: int, first: int, last: int) -> Neighbours:
+        """The unscaled ties of the items in this range. `roots` holds √listeners, over all users."""
+        threads = kernel_threads()
+        cuts = np.linspace(first, last, max(4 * threads, (last - first) // 20_000) + 1).astype(int)
+        count = partial(_count, self._entries, self._columns, plain(roots, np.float32), keep)
+        with ThreadPoolExecutor(threads) as pool:
+            return stacked(Neighbours(*part) for part in pool.map(count, cuts[:-1], cuts[1:]))
+
+
+def stacked(ranges: Iterable[Neighbours]) -> Neighbours:
+    """The neighbours of consecutive ranges of items, as one."""
+    indptrs, items, weights = zip(*(ties[:3] for ties in ranges), strict=True)
+    lengths = np.concatenate([[0], *map(np.diff, indptrs)])
+    return Neighbours(np.cumsum(lengths), np.concatenate(items), np.concatenate(weights))
+
+
+def added(shares: list[Neighbours], count: int, keep: int) -> Neighbours:
+    """The strongest of the summed ties that several shares of the users give one range of items."""
+    ties = [sparse.csr_array(share[2::-1], (len(share.indptr) - 1, count)) for share in shares]
+    while len(ties) > 1:
+        ties = [a + b for a, b in list(pairwise(ties))[::2]] + ties[len(ties) // 2 * 2 :]
+    total = ties[0]
+    return Neighbours(*_trim(plain(total.indptr, np.int64), plain(total.indices, np.int32), total.data, keep))
+
+
+def scaled(ties: Neighbours, listeners: np.ndarray) -> Neighbours:
+    """In place. The neighbours of the average listened item get a length of 1, so a blend suits any data."""
+    indptr, items, weights = ties[:3]
+    masses, squares = _scale(indptr, weights)
+    unit = np.array(max(np.sqrt(np.average(squares, weights=listeners)), 1e-12), np.float32)
+    weights /= unit
+    return Neighbours(indptr, items, weights, listeners, masses, unit)
+
+
+def _freshness(times: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
     """More for newer entries, by the share of all that are newer, with a mean square of 1."""
-    marks = np.sort(times[:: len(times) // 4096 + 1])
+    everyones = times if among is None else among
+    marks = np.sort(everyones[:: len(everyones) // 4096 + 1])
     edges = np.unique(marks[np.linspace(0, len(marks) - 1, 64).astype(int)])
     bins = edges.searchsorted(times).astype(np.uint8)
-    shares = np.bincount(bins, minlength=len(edges) + 1) / len(times)
+    counted = bins if among is None else edges.searchsorted(among)
+    shares = np.bincount(counted, minlength=len(edges) + 1) / len(everyones)
     weights = (1 - np.cumsum(shares) + shares / 2 + 0.1) ** -0.25
     return (weights / np.sqrt(shares @ weights**2)).astype(np.float32)[bins]
 
@@ -123,13 +161,7 @@ def _count(entries: tuple, columns: tuple, roots: np.ndarray, keep: int, first: 
         np.empty(room, np.float32),
     )
     found, weights = np.empty((last - first) * keep, np.int32), np.empty((last - first) * keep, np.float32)
-    lengths, squares, spare, total = (
-        np.zeros(last - first, np.int64),
-        np.zeros(last - first),
-        values.copy(),
-        0,
-    )
-    masses = np.zeros(last - first, np.float32)
+    ends, spare = np.zeros(last - first + 1, np.int64), np.empty(room, np.float32)
     for item in range(first, last):
         listeners, met = starts[item + 1] - starts[item], 0
         stride = (listeners + MOST_LISTENERS - 1) // MOST_LISTENERS
@@ -143,24 +175,60 @@ def _count(entries: tuple, columns: tuple, roots: np.ndarray, keep: int, first: 
                 sums[other] += share * fresh[a] * fresh[b] * nearness[WINDOW + b - a]
         for j in range(met):
             other = touched[j]
-            values[j] = spare[j] = stride * sums[other] / (roots[item] * roots[other] + SHRINK)
+            values[j] = stride * sums[other] / (roots[item] * roots[other] + SHRINK)
             sums[other] = 0
-        least, start, mass = _kth_largest(spare, met, keep), total, 0.0
-        ties = keep
-        for j in range(met):
-            ties -= values[j] > least
-        for j in range(met):
-            if values[j] > least or (values[j] == least and ties > 0):
-                ties -= values[j] == least
-                found[total], weights[total] = touched[j], values[j]
-                mass += values[j]
-                total += 1
-        scale = mass**-_SHARE_BY_TOTAL
-        for j in range(start, total):
+        start = ends[item - first]
+        kept = _select(touched[:met], values[:met], keep, spare, found[start:], weights[start:])
+        ends[item - first + 1] = start + kept
+    return ends, found[: ends[-1]].copy(), weights[: ends[-1]].copy()
+
+
+@kernel
+def _trim(indptr: np.ndarray, items: np.ndarray, values: np.ndarray, keep: int) -> tuple:
+    found, weights, spare = np.empty_like(items), np.empty_like(values), np.empty_like(values)
+    ends = np.zeros(len(indptr), np.int64)
+    for row in range(len(indptr) - 1):
+        a, b, start = indptr[row], indptr[row + 1], ends[row]
+        ends[row + 1] = start + _select(items[a:b], values[a:b], keep, spare, found[start:], weights[start:])
+    return ends, found[: ends[-1]].copy(), weights[: ends[-1]].copy()
+
+
+@kernel
+def _scale(indptr: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Scale each item's weights towards a sum of 1. Return their sum before, and of their squares after."""
+    masses, squares = np.zeros(len(indptr) - 1, np.float32), np.zeros(len(indptr) - 1)
+    for item in range(len(squares)):
+        mass = 0.0
+        for j in range(indptr[item], indptr[item + 1]):
+            mass += weights[j]
+        masses[item], scale = mass, mass**-_SHARE_BY_TOTAL
+        for j in range(indptr[item], indptr[item + 1]):
             weights[j] *= scale
-            squares[item - first] += weights[j] ** 2
-        lengths[item - first], masses[item - first] = total - start, mass
-    return lengths, found[:total].copy(), weights[:total].copy(), squares, masses
+            squares[item] += weights[j] ** 2
+    return masses, squares
+
+
+@kernel(inner=True)
+def _select(
+    items: np.ndarray,
+    values: np.ndarray,
+    keep: int,
+    spare: np.ndarray,
+    found: np.ndarray,
+    weights: np.ndarray,
+) -> int:
+    """Copy out the `keep` items of largest value, and return how many there were."""
+    for j in range(len(values)):
+        spare[j] = values[j]
+    least, ties, kept = _kth_largest(spare, len(values), keep), keep, 0
+    for j in range(len(values)):
+        ties -= values[j] > least
+    for j in range(len(values)):
+        if values[j] > least or (values[j] == least and ties > 0):
+            ties -= values[j] == least
+            found[kept], weights[kept] = items[j], values[j]
+            kept += 1
+    return kept
 
 
 @kernel(inner=True)
@@ -184,35 +252,3 @@ def _kth_largest(values: np.ndarray, count: int, k: int) -> float:
         if i > k - 1:
             high = j
     return values[k - 1]
-
-
-@kernel
-def _spread(
-    graphs: tuple, indptr: np.ndarray, items: np.ndarray, pulls: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    room, count = 1, 0
-    for starts, _, _ in graphs:
-        count = max(count, len(starts))
-        for entry in range(len(items)):
-            if pulls[entry] and items[entry] < len(starts) - 1:
-                room += starts[items[entry] + 1] - starts[items[entry]]
-    ends, found, sums = np.zeros(len(indptr), np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
-    by_item = np.zeros(count * (room > 1), np.float32)
-    total = 0
-    for user in range(len(indptr) - 1):
-        for starts, others, weights in graphs:
-            for entry in range(indptr[user], indptr[user + 1]):
-                pull, item = pulls[entry], items[entry]
-                if not pull or item >= len(starts) - 1:
-                    continue
-                for j in range(starts[item], starts[item + 1]):
-                    other = others[np.uint64(j)]
-                    before = by_item[np.uint64(other)]
-                    found[np.uint64(total)] = other
-                    total += int(before == 0)  # Without a branch, which could not be predicted.
-                    by_item[np.uint64(other)] = before + pull * weights[np.uint64(j)]
-        for place in range(ends[user], total):
-            sums[place] = by_item[found[place]]
-            by_item[found[place]] = 0
-        ends[user + 1] = total
-    return ends, found[:total], sums[:total]

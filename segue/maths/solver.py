@@ -227,3 +227,36 @@ def solve_rows(
         for c in range(width):
             solved[row, c] += np.float32(stride) * (x[c] - solved[row, c])
     return loss
+
+
+@kernel
+def multiply_rows(
+    indptr: NDArray[np.int64],
+    entries: Entries,
+    fixed: Floats,
+    vectors: Floats,
+    with_targets: bool,
+    sums: Floats,
+    energies: Floats,
+) -> None:
+    """The entries' part in one step, for rows whose other entries are elsewhere. With s = yᵢᵀp:
+
+    `energies` gets Σ extra·s² - 2·target·s, and `sums`, unless it is empty, Σ (extra·s - target) yᵢ.
+    """
+    width = fixed.shape[1]
+    scratch = np.zeros((3, max(width, _TILE) + LANES), np.float32)
+    p, q, weights = scratch[0], scratch[1], scratch[2]
+    for row in range(len(vectors)):
+        for c in range(width):
+            p[c] = vectors[row, c]
+        for c in range(0, width, LANES):
+            store(q, c, spread(0))
+        energies[row] = 0
+        for first in range(indptr[row], indptr[row + 1], _TILE):
+            last = min(first + _TILE, indptr[row + 1])
+            _products(entries[0], first, last, fixed, p, weights, True)
+            energies[row] += _weigh(entries, first, last, with_targets, weights)
+            if len(sums):
+                _combine(entries[0], first, last, fixed, weights, q, False)
+        for c in range(width if len(sums) else 0):
+            sums[row, c] = q[c]

@@ -4,9 +4,12 @@ The scores XYᵀ stay the same under X → XA⁻ᵀ, Y → YA for any invertible
 making YᵀY diagonal, which the solver needs, and nothing is ever turned back.
 """
 
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +17,8 @@ from scipy import sparse
 
 from segue.maths.jit import plain
 from segue.maths.lanes import aligned_zeros
-from segue.maths.solver import Floats, solve_rows, spectrum_of
+from segue.maths.solver import Entries, Floats, solve_rows, spectrum_of
+from segue.maths.threads import limit
 
 Square = NDArray[np.float64]
 Each = Callable[..., Iterable[Any]]  # `map`, or a thread pool's
@@ -24,21 +28,31 @@ _ROW_ENTRIES = 32  # a row's own work, counted in entries
 _PRECISION = 1e-5
 
 
-class Side:
-    """The users or the items: their entries, their factors, and two Gram matrices of the factors.
+class Move(NamedTuple):
+    """How to improve one side's factors."""
 
-    `rows` holds extra confidences, with the sign of the score.
-    """
+    spectrum: Floats  # Of the fixed side, which has been turned to make its Gram matrix diagonal.
+    turn: Floats  # Brings the factors into that basis.
+    blank: bool  # Whether to solve from zero instead.
+    steps: int
+    stride: float
 
-    def __init__(self, rows: sparse.csr_array, width: int, penalties: Floats) -> None:
-        self.indptr, self.others = plain(rows.indptr, np.int64), plain(rows.indices, np.int32)
-        self.signed, self.penalties = rows.data, penalties
+
+class Factors(ABC):
+    """The users' or the items' factors, and two Gram matrices of them. `indptr` counts each row's entries."""
+
+    def __init__(self, indptr: NDArray[np.int64], width: int, penalties: Floats) -> None:
+        self.indptr, self.penalties = indptr, penalties
         self.factors = aligned_zeros((len(penalties), width))
         self.gram = self.penalised_gram = np.zeros((width, width))  # Σ xxᵀ and Σ λxxᵀ
         self._uniform = not len(penalties) or penalties.min() == penalties.max()
         work = self.indptr + _ROW_ENTRIES * np.arange(len(self.indptr))
         edges = np.unique([*np.searchsorted(work, range(0, work[-1], _CHUNK_ENTRIES)), len(penalties)])
         self.chunks = [slice(*pair) for pair in pairwise(edges.tolist())]
+
+    @abstractmethod
+    def improve(self, fixed: "Factors", move: Move, each: Each) -> float:
+        """Move the factors and measure them. Return the loss afterwards, but for the fixed side's penalty."""
 
     def measure(self, each: Each, update: Callable[[slice], float] = lambda rows: 0.0) -> float:
         """Run `update` on each chunk and sum its results. The Gram matrices follow while it is in cache."""
@@ -73,38 +87,60 @@ class Side:
         list(each(visit, self.chunks))
         self.penalised_gram = change.T @ self.penalised_gram @ change
 
+    def start_of(self, rows: slice, move: Move) -> Floats:
+        return np.zeros_like(self.factors[rows]) if move.blank else self.factors[rows] @ move.turn
 
-def sweep(free: Side, fixed: Side, steps: int, stride: float, each: Each, balance: bool) -> float:
+
+class Side(Factors):
+    """Factors with their entries at hand. `rows` holds extra confidences, with the sign of the score."""
+
+    def __init__(self, rows: sparse.csr_array, width: int, penalties: Floats) -> None:
+        super().__init__(plain(rows.indptr, np.int64), width, penalties)
+        self.others, self.signed = plain(rows.indices, np.int32), rows.data
+
+    def entries_of(self, rows: slice) -> tuple[NDArray[np.int64], Entries]:
+        indptr = self.indptr[rows.start : rows.stop + 1]
+        part = slice(indptr[0], indptr[-1])
+        extra = np.abs(self.signed[part])
+        targets = (1 + extra) * ~np.signbit(self.signed[part])
+        return indptr - indptr[0], (self.others[part], extra, targets)
+
+    def improve(self, fixed: Factors, move: Move, each: Each) -> float:
+        def solve(rows: slice) -> float:
+            x, (indptr, entries) = self.start_of(rows, move), self.entries_of(rows)
+            loss = solve_rows(
+                indptr,
+                entries,
+                self.penalties[rows],
+                fixed.factors,
+                move.spectrum,
+                x,
+                np.empty(len(x), np.float32),
+                move.steps,
+                _PRECISION,
+                move.stride,
+            )
+            self.factors[rows] = x
+            return loss + float(entries[2].sum())
+
+        return self.measure(each, solve)
+
+
+@contextmanager
+def pooled(threads: int) -> Iterator[Each]:
+    """Each thread makes its own BLAS calls, on chunks that do not depend on the thread count."""
+    with ThreadPoolExecutor(threads) as pool, limit(1):
+        yield pool.map if threads > 1 else map
+
+
+def sweep(free: Factors, fixed: Factors, steps: int, stride: float, each: Each, balance: bool) -> float:
     """Improve `free`'s factors, and return the whole loss afterwards."""
     same, blank = np.eye(len(fixed.gram)), not free.penalised_gram.any()
     for_fixed, for_free = _balanced(fixed.penalised_gram, free.penalised_gram) if balance else (same, same)
     spectrum, rotation = spectrum_of(for_fixed.T @ fixed.gram @ for_fixed)
-    turn_free = (for_free @ rotation).astype(np.float32)
     fixed.turn(for_fixed @ rotation, each)
-
-    def solve(rows: slice) -> float:
-        x = np.zeros_like(free.factors[rows]) if blank else free.factors[rows] @ turn_free
-        indptr = free.indptr[rows.start : rows.stop + 1]
-        part = slice(indptr[0], indptr[-1])
-        extra = np.abs(free.signed[part])
-        targets = (1 + extra) * ~np.signbit(free.signed[part])
-        entries, errors = (free.others[part], extra, targets), np.empty(len(x), np.float32)
-        loss = solve_rows(
-            indptr - indptr[0],
-            entries,
-            free.penalties[rows],
-            fixed.factors,
-            spectrum,
-            x,
-            errors,
-            steps,
-            _PRECISION,
-            stride,
-        )
-        free.factors[rows] = x
-        return loss + float(targets.sum())
-
-    return max(0.0, free.measure(each, solve) + float(np.trace(fixed.penalised_gram)))
+    move = Move(spectrum, (for_free @ rotation).astype(np.float32), blank, steps, stride)
+    return max(0.0, free.improve(fixed, move, each) + float(np.trace(fixed.penalised_gram)))
 
 
 def _balanced(y_gram: Square, x_gram: Square) -> tuple[Square, Square]:

@@ -1,7 +1,8 @@
 """From scores to the weights of the loss. The refit and the fold-in share these, so they agree."""
 
 import math
-from typing import Literal, get_args
+from collections.abc import Callable
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -44,25 +45,51 @@ def item_penalties(
     return (regularization * ((1 + counts / mean) / 2) ** frequency_scaling).astype(np.float32)
 
 
+class Totals(NamedTuple):
+    """Scores that need not be in one place: `of(function, *rest)` sums function(scores, *rest) over them."""
+
+    entries: int
+    of: Callable[..., float]
+
+    @classmethod
+    def at_hand(cls, scores: NDArray[np.float32]) -> "Totals":
+        return cls(len(scores), lambda function, *rest: function(scores, *rest))
+
+    def alpha(self, confidence: str) -> float:
+        """Return the alpha that makes the mean extra confidence 10, whatever the scale of the scores."""
+        total = self.of(_total_extra, confidence)
+        return _MEAN_EXTRA * self.entries / max(total, 1e-6 * self.entries) if total else _MEAN_EXTRA
+
+    def regularization(self, users: int, items: int, alpha: float, confidence: str) -> float:
+        """Return a penalty to suit these entries, spread over this many users and items.
+
+        A ridge on both sides shrinks every singular value of the fit by about the penalty. A random matrix
+        with the same entries would have none above rms·(√(entries / users) + √(entries / items)), so a fixed
+        share of that keeps the same balance of taste against noise at any size and density.
+        """
+        # A log of dislikes must not leave the penalty near zero.
+        squares = max(self.of(_squared_targets, alpha, confidence), self.entries, 1)
+        return _SHARE_OF_NOISE * (math.sqrt(squares / max(users, 1)) + math.sqrt(squares / max(items, 1)))
+
+
 def suggested_alpha(scores: NDArray[np.float32], confidence: str = "log") -> float:
-    """Return the alpha that makes the mean extra confidence 10, whatever the scale of the scores."""
-    total = float(extra_confidence(scores, 1, confidence).sum(dtype=np.float64))
-    return _MEAN_EXTRA * len(scores) / max(total, 1e-6 * len(scores)) if total else _MEAN_EXTRA
+    return Totals.at_hand(scores).alpha(confidence)
 
 
 def suggested_regularization(
     scores: NDArray[np.float32], users: int, items: int, alpha: float, confidence: str = "log"
 ) -> float:
-    """Return a penalty to suit these entries, spread over this many users and items.
+    return Totals.at_hand(scores).regularization(users, items, alpha, confidence)
 
-    A ridge on both sides shrinks every singular value of the fit by about the penalty. A random matrix
-    with the same entries would have none above rms·(√(entries / users) + √(entries / items)), so a fixed
-    share of that keeps the same balance of taste against noise at any size and density.
-    """
+
+def _total_extra(scores: NDArray[np.float32], confidence: str) -> float:
+    return float(extra_confidence(scores, 1, confidence).sum(dtype=np.float64))
+
+
+def _squared_targets(scores: NDArray[np.float32], alpha: float, confidence: str) -> float:
     squares = 0.0
     for first in range(0, len(scores), _CHUNK):
         chunk = scores[first : first + _CHUNK]
         targets = (1 + extra_confidence(chunk, alpha, confidence)) * (chunk > 0)
         squares += float(np.square(targets, out=targets).sum())
-    squares = max(squares, len(scores), 1)  # a log of dislikes must not leave the penalty near zero
-    return _SHARE_OF_NOISE * (math.sqrt(squares / max(users, 1)) + math.sqrt(squares / max(items, 1)))
+    return squares

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from segue.history import Histories
 from segue.recipe import Recipe
 from segue.scoring import Tastes, score
@@ -13,24 +11,30 @@ from segue.store.users import Snapshot
 _USERS_AT_A_TIME = 256
 
 
-def snapshots(store: Store, progress: Callable[[int, int], None]) -> Iterator[Snapshot]:
+def everyone(store: Store) -> list[str]:
     """Every user once, in the order of their ids, so that the same histories give the same model."""
-    users = sorted({user for group in store.users.scan() for user in group})
+    return sorted({user for group in store.users.scan() for user in group})
+
+
+def snapshots(
+    store: Store, progress: Callable[[int, int], None], users: list[str] | None = None
+) -> Iterator[Snapshot]:
+    """Of these users, or else of everyone."""
+    users = everyone(store) if users is None else users
     for start in range(0, len(users), _USERS_AT_A_TIME):
         yield store.users.read(users[start : start + _USERS_AT_A_TIME])
         progress(min(start + _USERS_AT_A_TIME, len(users)), len(users))
 
 
 def read_tastes(
-    store: Store, recipe: Recipe, progress: Callable[[int, int], None]
+    store: Store, recipe: Recipe, progress: Callable[[int, int], None], users: list[str] | None = None
 ) -> tuple[list[str], Tastes, int]:
     """The users, their tastes, and the number of events behind those."""
-    users: list[str] = []
+    read: list[str] = []
     parts, events = [score(Histories.unpack([]), recipe)], 0
-    for snapshot in snapshots(store, progress):
+    for snapshot in snapshots(store, progress, users):
         histories = Histories.unpack(snapshot.histories)
         parts.append(score(histories, recipe))
-        users += snapshot.users
+        read += snapshot.users
         events += len(histories.records)
-    indptr = np.cumsum(np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]))
-    return users, Tastes(indptr, *map(np.concatenate, list(zip(*parts, strict=True))[1:])), events
+    return read, Tastes.joined(parts), events
