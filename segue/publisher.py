@@ -114,30 +114,33 @@ class Publisher:
         if catalogue.serial < edition.catalogue:
             for entries, serial in self._store.catalogue.changes(catalogue.serial):
                 catalogue.update(entries, serial)
-        same_model = held is not None and held.edition.digest == edition.digest
-        model, shelf = (held.model, held.shelf) if held and same_model else (self._take_up(edition), None)
+        if held and held.edition.digest != edition.digest:
+            held = None
+        model, shelf = held.model if held else self._take_up(edition), None
         if model:
-            model = self._supplemented(model, edition, held.edition if held and same_model else None)
-            key = edition.digest, catalogue, edition.catalogue
-            if self._shelf is None or self._shelf[0] != key:
-                self._shelf, shelf = (key, catalogue.shelf(model.vocabulary)), None
-            if shelf is None or not held or model is not held.model:
-                shelf = self._shelf[1]
-                if model.supplement:
-                    shelf = shelf.followed_by(catalogue.shelf_of(model.supplement.names.tolist()))
+            if held is None or held.edition.supplement != edition.supplement:
+                model = self._supplemented(model, edition)
+            unchanged = held and (held.model, held.catalogue) == (model, catalogue)
+            current = held and unchanged and held.edition.catalogue == edition.catalogue
+            shelf = held.shelf if held and current else self._shelf_of(model, edition, catalogue)
         return Serving(
             edition, model, edition.list_specs() or self._store.settings.enabled_lists, catalogue, shelf
         )
 
-    def _supplemented(self, model: Model, edition: Edition, before: Edition | None) -> Model:
+    def _supplemented(self, model: Model, edition: Edition) -> Model:
         if not edition.supplement.startswith(edition.digest):
             return model.fitted
-        if before and before.supplement == edition.supplement:
-            return model
-        data = self._store.supplements.load(edition.supplement)
-        return (
-            model.extended(Supplement.load(data)) if data else model
-        )  # The next edition names its successor.
+        if (data := self._store.supplements.load(edition.supplement)) is None:
+            return model  # It has been replaced already, so the edition has changed again.
+        return model.extended(Supplement.load(data))
+
+    def _shelf_of(self, model: Model, edition: Edition, catalogue: Catalogue) -> Shelf:
+        key = edition.digest, catalogue, edition.catalogue
+        if self._shelf is None or self._shelf[0] != key:
+            self._shelf = key, catalogue.shelf(model.vocabulary)
+        if model.supplement:
+            return self._shelf[1].followed_by(catalogue.shelf_of(model.supplement.names.tolist()))
+        return self._shelf[1]
 
     def _take_up(self, edition: Edition) -> Model | None:
         if not edition.model:
@@ -147,7 +150,7 @@ class Publisher:
         except DamagedModel as error:
             self._store.progress.alert(f"{error} A refit has been asked for.")
             self._store.models.release()
-            self._store.models.request_refit()
+            self._store.models.report_damage(edition.digest)
             raise Unavailable(str(error)) from error
 
 

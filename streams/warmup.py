@@ -11,6 +11,7 @@ from segue.model import Model
 from segue.ranking import rank
 from segue.recipe import ListSpec, Recipe
 from segue.scoring import score
+from segue.supplement import Supplement
 from segue.vocabulary import Vocabulary
 
 
@@ -22,3 +23,4 @@ def warm_up(recipe: Recipe) -> None:
     additions, _ = pack([Event("user", "a", PLAY, 1, 1.0)])
     tastes = score(Histories.unpack(list(additions.values())), recipe)
     rank(model, tastes, ListSpec(diversity=0.5), Catalogue().shelf(vocabulary))
+    rank(model.extended(Supplement(["d"], np.ones((1, 4)), np.ones(1))), tastes, ListSpec())

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from redis.exceptions import LockError
 
@@ -29,6 +30,14 @@ REST_FACTOR = 4  # After a round, rest this many times as long as it took.
 _REST_AFTER_FAULT_SECONDS = 60
 
 
+class _Round(NamedTuple):
+    serving: Serving
+    model: Model
+    source: str  # Changes with anything that a supplement is made from.
+    serial: int
+    crowded: bool  # Some first listeners may have been pushed out.
+
+
 class Placer:
     def __init__(self, store: Store, publisher: Publisher) -> None:
         self._store, self._publisher = store, publisher
@@ -51,20 +60,24 @@ class Placer:
     def refresh(self, wait: bool = False) -> None:
         """Place the new tracks, unless nothing has changed or, without `wait`, another worker is at it."""
         supplements, lock = self._store.supplements, self._store.supplements.lock()
-        if not lock.acquire(blocking=wait):
+        if self._due() is None or not lock.acquire(blocking=wait):
             return
         try:
-            (serial, listeners), serving = supplements.noted(), self._publisher.serving()
-            edition = serving.edition
-            source = f"{edition.digest} {edition.catalogue} {serial} {listeners}"
-            if serving.model and source != supplements.source():
-                made = self._make(serving, serving.model.fitted, serial)
-                if listeners >= MAX_FIRST_LISTENERS and (earlier := serving.model.supplement):
-                    made = with_earlier(made, earlier, MAX_HEARD + MAX_UNHEARD)
-                supplements.save(edition.digest, source, made.dump() if made else b"")
+            if due := self._due():  # Another worker may just have done it.
+                made = self._make(due.serving, due.model.fitted, due.serial)
+                if due.crowded and due.model.supplement:
+                    made = with_earlier(made, due.model.supplement, MAX_HEARD + MAX_UNHEARD)
+                supplements.save(due.serving.edition.digest, due.source, made.dump() if made else b"")
         finally:
             with suppress(LockError):  # It ran out. If two workers then wrote, the source says what is left.
                 lock.release()
+
+    def _due(self) -> _Round | None:
+        (serial, listeners), serving = self._store.supplements.noted(), self._publisher.serving()
+        source = f"{serving.edition.digest} {serving.edition.catalogue} {serial} {listeners}"
+        if serving.model is None or source == self._store.supplements.source():
+            return None
+        return _Round(serving, serving.model, source, serial, listeners >= MAX_FIRST_LISTENERS)
 
     def _make(self, serving: Serving, model: Model, serial: int) -> Supplement:
         store = self._store
