@@ -8,6 +8,7 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import (
+    GroupAuthorizationFailedError,
     IncompatibleBrokerVersion,
     KafkaError,
     KafkaTimeoutError,
@@ -71,17 +72,29 @@ def open_producer(settings: Settings) -> KafkaProducer:
 
 
 class Topics:
-    """Looks at a broker's topics. Use it as a context manager."""
+    """Looks at a broker's topics. Use it as a context manager.
 
-    def __init__(self, settings: Settings) -> None:
+    With `committed`, a partition ends where its first open transaction begins.
+    """
+
+    def __init__(self, settings: Settings, committed: bool = False) -> None:
         self._settings = settings
-        self._consumer = _connected(KafkaConsumer, settings, enable_auto_commit=False)
+        isolation = "read_committed" if committed else "read_uncommitted"
+        self._consumer = _connected(
+            KafkaConsumer, settings, enable_auto_commit=False, isolation_level=isolation
+        )
+        self._admin: Any = None
 
     def __enter__(self) -> "Topics":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._consumer.close()
+        if self._admin is not None:
+            self._admin.close()
 
     def ensure(self, needed: Collection[str] = ()) -> None:
         """Create those of Segue's topics that are missing, or say which an operator must create.
@@ -118,9 +131,23 @@ class Topics:
             if missing := sorted(set(topics) - self._consumer.topics()):
                 raise Unavailable(f"Kafka at {self._settings.kafka} has no topic {missing[0]}.")
 
+    def require_group(self) -> None:
+        """Faust would wait in silence for a consumer group that it may not join."""
+        settings = self._settings
+        if settings.kafka_sasl or settings.kafka_cert_file:
+            with suppress(KafkaError), _connected(KafkaAdminClient, settings) as admin:
+                try:
+                    admin.list_group_offsets(settings.prefix)
+                except GroupAuthorizationFailedError:
+                    raise Unavailable(
+                        f"Kafka at {settings.kafka} does not let Segue join the group {settings.prefix}. "
+                        "Allow its user to read that group."
+                    ) from None
+
     def identity(self, topic: str) -> str:
         """Differs for a topic that was deleted and made again. An old broker can only tell its cluster's."""
-        with reaching_kafka(self._settings), _connected(KafkaAdminClient, self._settings) as admin:
+        with reaching_kafka(self._settings):
+            admin = self._admin = self._admin or _connected(KafkaAdminClient, self._settings)
             [found] = admin.describe_topics([topic])
             if found["error_code"]:
                 raise for_code(found["error_code"])(topic)

@@ -11,6 +11,10 @@ T = TypeVar("T")
 
 UNREADABLE = (InvalidEvent, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+# Each reject takes a record of its own, so a megabyte of `[0,0,0…]` would make half a million.
+SCRAP_BYTES, SCRAPS_APART = 24, 3
+MOST_COMMAS = 1_000_000  # A record with more is not taken apart.
+
 _decode_members = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -42,16 +46,23 @@ class RecordReader(ABC, Generic[T]):
             return self._salvage(data, sent, error)
 
     def _salvage(self, data: bytes, sent: int, error: Exception) -> tuple[list[T], list[Reject]]:
+        if data.count(b",") > MOST_COMMAS:
+            return [], [Reject(data, None, f"too large to take apart: {reason_for(error)}")]
         try:
             members = _decode_members(data)
         except UNREADABLE:
             return [], [Reject(data, None, reason_for(error))]
-        valid, rejects = [], []
+        valid, rejects, scraps = [], [], 0
         for position, member in enumerate(members):
             try:
                 valid.append(self.check(self._decode_member(member), sent + position))
             except UNREADABLE as fault:
-                rejects.append(Reject(bytes(member), position, reason_for(fault)))
+                scraps += (scrap := len(member) < SCRAP_BYTES)
+                if not scrap or scraps <= SCRAPS_APART:
+                    rejects.append(Reject(bytes(member), position, reason_for(fault)))
+        if scraps > SCRAPS_APART:
+            reason = f"{scraps - SCRAPS_APART} more members of under {SCRAP_BYTES} bytes are invalid"
+            rejects.append(Reject(data, None, reason))
         return valid, rejects
 
 

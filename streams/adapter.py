@@ -7,16 +7,19 @@ from Kafka's committed offsets, where Segue must resume from those stored beside
 import asyncio
 import itertools
 import logging
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import faust
 from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka.consumer import fetcher
 from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.record._crecords import default_records
 from aiokafka.structs import OffsetAndMetadata
 from faust.transport.drivers import aiokafka as driver
 
 from segue.store.progress import Partition, Span
+from streams import inflating
 from streams.fetch import Fetch
 from streams.positions import Positions
 
@@ -24,11 +27,16 @@ logger = logging.getLogger(__name__)
 
 # With no more than this waiting, overload grows the lag and not the memory. It also keeps Faust's own
 # buffer from filling, at which Faust would sleep for a second.
-WAITING_FETCHES = 24
+WAITING_FETCHES, WAITING_BYTES = 24, 32 << 20
+PARTITION_BYTES = 1 << 20  # In one fetch, once decompressed.
 _POLL_SECONDS = 0.25
 
 
 def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int) -> None:
+    fetcher.PartitionRecords, fetcher.FetchResult = _Records, _Result  # type: ignore[misc]
+    for decode in (inflating.gzip_decode, inflating.lz4_decode, inflating.zstd_decode):
+        setattr(default_records, decode.__name__, decode)
+
     class Thread(_FetchThread):
         def _create_worker_consumer(self, transport: Any) -> Any:
             self.positions = positions
@@ -47,7 +55,7 @@ def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int
             return {}
 
         async def _getmany(self, active_partitions: Any, timeout: float) -> Any:
-            while waiting(topic) >= WAITING_FETCHES:
+            while len(held := waiting(topic)) >= WAITING_FETCHES or sum(f.size for f in held) > WAITING_BYTES:
                 await asyncio.sleep(0.005)
             return await super()._getmany(active_partitions, _POLL_SECONDS)
 
@@ -55,13 +63,24 @@ def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int
     app.transport = transport(app.conf.broker_consumer, app)
 
 
-def waiting(topic: Any) -> int:
-    """Fetches that the agent has yet to take."""
-    return sum(channel.queue.qsize() for channel in topic.app.topics if channel.topics == topic.topics)
+def waiting(topic: Any) -> list[Fetch]:
+    """What the agent has yet to take."""
+    queues = (channel.queue for channel in topic.app.topics if channel.topics == topic.topics)
+    return [event.message.value for queue in queues for event in queue._queue]
 
 
-def is_reading(app: Any) -> bool:
-    return bool(app.consumer.flow_active and app.tables.recovery.completed.is_set())
+def reading(app: Any) -> list[Partition] | None:
+    """The consumer's partitions, or None until a rebalance has ended."""
+    consumer = app.consumer._thread._consumer
+    assignment = consumer and _assignment(consumer)
+    if (
+        assignment
+        and assignment.active
+        and app.consumer.flow_active
+        and app.tables.recovery.completed.is_set()
+    ):
+        return [Partition(*tp) for tp in assignment.tps]
+    return None
 
 
 async def mirror(app: faust.App, offsets: Mapping[Partition, int]) -> None:
@@ -96,9 +115,10 @@ class _FetchThread(driver.AIOKafkaConsumerThread):
                 self._next[partition] = state.position
         if not spans:
             return {}
-        records = [record for batch in found.values() for record in batch]
+        records = [record for batch in found.values() for record in batch if not isinstance(record, str)]
+        unread = [note for batch in found.values() for note in batch if isinstance(note, str)]
         size = sum(record.serialized_value_size for record in records)
-        fetch = Fetch(records, spans, size, self.positions.identities)
+        fetch = Fetch(records, spans, size, self.positions.identities, unread)
         carrier = TopicPartition(*next(iter(spans)))
         return {carrier: [ConsumerRecord(*carrier, next(self._serial), 0, 0, None, fetch, None, 0, 0, ())]}
 
@@ -126,6 +146,51 @@ class _FetchThread(driver.AIOKafkaConsumerThread):
                 await asyncio.wait_for(consumer.commit(ours), 2)
         except (KafkaError, TimeoutError) as error:
             logger.debug("Offsets were not mirrored: %r", error)
+
+
+class _Batches:
+    """A partition's batches, which remembers the one being read."""
+
+    def __init__(self, batches: Any) -> None:
+        self._batches, self.has_next = batches, batches.has_next
+
+    def next_batch(self) -> Any:
+        self.current = self._batches.next_batch()
+        return self.current
+
+
+class _Records(fetcher.PartitionRecords):
+    """Gives a message in place of a batch that is too large to decompress, and goes on after it."""
+
+    def _unpack_records(self) -> Iterator[Any]:
+        batches = self._records = _Batches(self._records)  # type: ignore[has-type]
+        while batches.has_next():
+            try:
+                yield from super()._unpack_records()
+            except inflating.TooLarge:
+                self.next_fetch_offset = batches.current.next_offset
+                yield (
+                    f"Events were not read: offsets {batches.current.base_offset} to "
+                    f"{self.next_fetch_offset - 1} of {self._tp.topic} partition {self._tp.partition} "
+                    f"decompress to over {inflating.MOST_BYTES >> 20} MiB."
+                )
+
+
+class _Result(fetcher.FetchResult):
+    def getall(self, max_records: int | None = None) -> list[Any]:
+        """aiokafka limits only the number of records, and compressed ones may be of any size."""
+        found: list[Any] = []
+        if self.check_assignment(self._topic_partition) and self.has_more():
+            size, more = 0, False
+            for record in self._partition_records:
+                found.append(record)
+                size += getattr(record, "serialized_value_size", 0)
+                if more := len(found) == max_records or size > PARTITION_BYTES:
+                    break
+            self._update_position()
+            if not more:
+                self._partition_records = None
+        return found
 
 
 def _assignment(consumer: Any) -> Any:

@@ -5,8 +5,9 @@ import gc
 import logging
 import os
 import signal
+import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import faust
@@ -24,7 +25,9 @@ from streams.chores import Chores
 from streams.deferred import serve_deferred
 from streams.fetch import Fetch
 from streams.processor import Processor
+from streams.repeats import quieten_repeats
 from streams.warmup import warm_up
+from streams.watch import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +79,7 @@ def build_app(processor: Processor) -> faust.App:
         mirrored = None
         with _or_exit():
             while True:
-                reading = adapter.is_reading(app)
+                reading = adapter.reading(app) is not None
                 offsets = await asyncio.to_thread(processor.persist, lambda r=reading: chores.run(r))
                 if reading and offsets != mirrored:
                     await adapter.mirror(app, mirrored := offsets)
@@ -115,14 +118,22 @@ def _or_exit() -> Iterator[None]:
         os._exit(1)
 
 
+def _watch(processor: Processor, app: faust.App) -> None:
+    """On a thread of its own, as the event loop may be what has stalled."""
+    with _or_exit(), closing(Watch(processor, lambda: adapter.reading(app))) as watch:
+        watch.run()
+
+
 def run(settings: Settings) -> None:
     """Process events until SIGINT or SIGTERM."""
     processor = Processor(settings)
     start_probes(processor)
+    quieten_repeats()
     processor.open()
     with Topics(settings) as topics:
         topics.ensure()
         topics.require(settings.sources)
+        topics.require_group()
     with limit(1):
         warm_up(settings.recipe)
         gc.freeze()  # Or each full collection would walk every module, in the middle of a batch.
@@ -135,6 +146,7 @@ async def _serve(processor: Processor) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await asyncio.to_thread(processor.persist, processor.check_redis)
+    threading.Thread(target=_watch, args=[processor, app], daemon=True).start()
     await app.start()
     logger.info("Reading %s.", ", ".join(processor.store.settings.topics))
     ended = [asyncio.create_task(stop.wait()), asyncio.create_task(app._crashed.wait())]

@@ -13,6 +13,7 @@ class Fetch:
     spans: dict[Partition, Span]  # The offsets read, which include those of transaction markers.
     size: int  # Bytes.
     identities: Mapping[str, str]  # Of each topic: see `Topics.identity`.
+    unread: Sequence[str] = ()  # What an operator must be told of batches that were passed over.
 
 
 def joined_spans(fetches: Sequence[Fetch]) -> dict[Partition, Span]:

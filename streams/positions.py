@@ -26,7 +26,7 @@ class Positions:
                 identities = {topic: topics.identity(topic) for topic in {p.topic for p in partitions}}
                 for topic, identity in identities.items():
                     if self._store.progress.adopt(topic, identity):
-                        self._alert(
+                        self.alert(
                             f"The topic {topic} was recreated. Events left unread in the old one are lost."
                         )
                 held = {topic: topics.offsets(topic) for topic in identities}
@@ -65,9 +65,9 @@ class Positions:
             if isinstance(start := self._start(partition.topic), datetime):
                 offset = topics.offset_at(*partition, start)
         elif stored < first:
-            self._alert(f"Events were lost: Kafka deleted offsets {stored} to {first - 1} of {where} unread.")
+            self.alert(f"Events were lost: Kafka deleted offsets {stored} to {first - 1} of {where} unread.")
         else:
-            self._alert(
+            self.alert(
                 f"Kafka has lost records: {where} ends at {end}, before our offset {stored}. Reading it anew."
             )
         self._store.progress.move(partition, offset)
@@ -77,6 +77,6 @@ class Positions:
         source = self._store.settings.sources.get(topic)
         return source.start if source else "earliest"
 
-    def _alert(self, message: str) -> None:
+    def alert(self, message: str) -> None:
         logger.error("%s", message)
         self._store.progress.alert(message)

@@ -32,7 +32,7 @@ class Processor(Service):
         self.positions = Positions(self.store)
         self.rejects = Rejects(self.store)
         self.latency: LatencyMeter = LatencyMeter()
-        self.steps = 0
+        self.steps, self.stepping = 0, False
         self.deferring = threading.Event()  # Set when a user joins the queue of long histories.
         self._decoder = Decoder(settings)
         self._identity = ""
@@ -40,8 +40,9 @@ class Processor(Service):
         self._erasures: dict[str, Forget] = {}
 
     def step(self, fetches: Sequence[Fetch]) -> None:
+        self.stepping = True
         self.persist(lambda: self._step(fetches))
-        self.steps += 1
+        self.steps, self.stepping = self.steps + 1, False
         for fetch in fetches:
             self.latency.observe(fetch.records)
 
@@ -55,6 +56,8 @@ class Processor(Service):
             self._direct(batch)
             applied = self._apply(batch, erasures)
         self.rejects.send(batch.rejects)
+        for message in (message for fetch in fetches for message in fetch.unread):
+            self.positions.alert(message)
 
         # The offsets move last, and only if Redis still has everything that came before them.
         self.check_redis()

@@ -12,10 +12,12 @@ from segue.broker import open_producer, reaching_kafka
 from segue.events import timestamp
 from segue.records import Reject
 from segue.store import Store
+from segue.store.progress import KEPT_REJECTS
 
 logger = logging.getLogger(__name__)
 
 KEPT_BYTES = 128 << 10  # Escaped as JSON this may grow sixfold, and must still fit in a record.
+_AT_A_TIME = 5000
 
 
 class Rejects:
@@ -30,11 +32,12 @@ class Rejects:
         self._producer = self._producer or open_producer(self._settings)
         topic = self._settings.rejected_topic
         with reaching_kafka(self._settings):
-            futures = [self._producer.send(topic, _envelope(*reject)) for reject in rejects]
-            for future in futures:
-                future.get()
+            for start in range(0, len(rejects), _AT_A_TIME):
+                some = rejects[start : start + _AT_A_TIME]
+                for future in [self._producer.send(topic, _envelope(*reject)) for reject in some]:
+                    future.get()
         noted = {"time": timestamp(datetime.now(UTC))}
-        self._store.progress.note_rejects([_note(*reject) | noted for reject in rejects])
+        self._store.progress.note_rejects([_note(*reject) | noted for reject in rejects[-KEPT_REJECTS:]])
         logger.warning(
             "Sent %d invalid event(s) to %s. The first: %s", len(rejects), topic, rejects[0][1].reason
         )
