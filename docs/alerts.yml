@@ -15,6 +15,12 @@ groups:
         labels: {severity: page}
         annotations: {summary: "Redis does not answer. No list can be read."}
 
+      - alert: SegueRedisFilling
+        expr: max(segue_redis_used_bytes / segue_redis_limit_bytes) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Redis is over 80% full. Once it is full, lists stop changing."}
+
       - alert: SegueKafkaDown
         expr: segue_kafka_up == 0
         for: 2m

@@ -26,6 +26,7 @@ def test_a_bad_body_names_its_field(serve, store):
         ("events", PLAY | {"user": ""}, "user", None),
         ("events", PLAY | {"user": 1.5}, "user", None),
         ("events", PLAY | {"action": "`dance`"}, "action", None),
+        ("events", PLAY | {"count": 10**400}, "count", None),
         ("events", PLAY | {"action": None}, "action", None),
         ("events", [PLAY, PLAY | {"time": "soon"}], "time", 1),
         ("events", [PLAY, PLAY, PLAY | {"count": "2"}], "count", 2),

@@ -52,6 +52,9 @@ class DeploymentMetrics(Collector):
         yield Counter("segue_rejected_events", "Invalid events.", status["rejected"])
         yield Gauge("segue_warnings", "Warnings that `segue status` would print.", len(status["warnings"]))
         yield Gauge("segue_refit_failed", "1 if the last refit gave no model.", bool(refit.error))
+        yield Gauge("segue_redis_used_bytes", "Memory that Redis uses.", status["memory"]["used_bytes"])
+        if limit := status["memory"]["limit_bytes"]:
+            yield Gauge("segue_redis_limit_bytes", "Memory that Redis may use.", limit)
         if refit.finished:
             yield Gauge("segue_refit_timestamp_seconds", "When the last refit ended.", refit.finished)
         processes = Gauge("segue_processes", "Processes heard from lately.", labels=["role"])

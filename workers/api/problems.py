@@ -39,7 +39,7 @@ class Refusal(Exception):
         names = re.findall(r"\.(\w+)", path)
         if message.startswith("unknown action"):
             names.append("action")
-        elif not message.startswith("Expected") and (named := _NAMED.match(message)):
+        elif not message.startswith("Expected") and (named := _NAMED.match(_PATH.sub("", message))):
             names.append(named[1])
         return cls(422, message[:500], names[-1][:100] if names else "body", position)
 
