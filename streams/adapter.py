@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.25
 
 
 def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int) -> None:
-    fetcher.PartitionRecords, fetcher.FetchResult = _Records, _Result  # type: ignore[misc]
+    fetcher.PartitionRecords, fetcher.FetchResult = _Records, _Result
     for decode in (inflating.gzip_decode, inflating.lz4_decode, inflating.zstd_decode):
         setattr(default_records, decode.__name__, decode)
 
@@ -177,6 +177,8 @@ class _Records(fetcher.PartitionRecords):
 
 
 class _Result(fetcher.FetchResult):
+    _partition_records: Any
+
     def getall(self, max_records: int | None = None) -> list[Any]:
         """aiokafka limits only the number of records, and compressed ones may be of any size."""
         found: list[Any] = []

@@ -179,6 +179,21 @@ class ModelStore:
     def request_refit(self) -> None:
         self._redis.hset(self._keys.refit, "requested", 1)
 
+    def report_damage(self, digest: str) -> None:
+        self._redis.hset(self._keys.refit, mapping={"damaged": digest, "requested": 1})
+
+    def damaged(self) -> bool:
+        """Whether the serving model was reported, and is indeed not whole."""
+        edition = self.edition()
+        if not edition.model or self._redis.hget(self._keys.refit, "damaged") != edition.digest.encode():
+            return False
+        try:
+            self.load(edition.model)
+        except DamagedModel:
+            return True
+        self._redis.hdel(self._keys.refit, "damaged")
+        return False
+
     def record_refit(self, state: RefitState) -> None:
         """Also clears the request. A processor asks again if it still sees enough change."""
         self._redis.hset(self._keys.refit, mapping={"last": msgspec.json.encode(state), "requested": ""})

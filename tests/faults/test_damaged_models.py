@@ -1,0 +1,29 @@
+import pytest
+from listening import event, two_groups
+from workshop import Workshop
+
+from segue.errors import Unavailable
+from segue.publisher import Publisher
+from workers.lease import Lease
+from workers.mending import mend
+from workers.worker import Worker
+
+
+@pytest.mark.parametrize(("damaged", "model", "source"), [([2], 1, "personal"), ([1, 2], 0, "trending")])
+def test_the_newest_whole_model_stands_in_for_a_damaged_one(store, damaged, model, source):
+    shop = Workshop(store)
+    for seed in (1, 2):
+        shop.apply(two_groups(seed=seed))
+        shop.refit()
+    for version in damaged:
+        store.redis.hset(store.keys.model(version), "0", b"rubbish")
+    with pytest.raises(Unavailable, match="checksum"):
+        Publisher(store).serving()
+    worker = Worker(shop.settings)
+    with Lease(worker) as lease:
+        mend(store, Publisher(store), lease)
+    restarted = Workshop(store)
+    restarted.apply(event("new", "jazz-1"))
+    assert (restarted.list("new")["model"], restarted.list("new")["source"]) == (model, source)
+    assert store.models.refit_state().requested
+    assert "checksum" in store.progress.alerts()[0]
