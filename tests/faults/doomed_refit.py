@@ -1,0 +1,33 @@
+"""A refit that sends itself SIGKILL at the stage named on the command line."""
+
+import os
+import signal
+import sys
+
+from segue.settings import load_settings
+from workers.worker import Worker
+
+REPORTED = ("Reading histories", "Tuning", "Fitting", "Testing", "Publishing lists")
+# These follow "Testing" and are not reported. Each is reached when a function of that name returns.
+UNREPORTED = {"Storing": "hset", "Announcing": "expect", "Switching": "serve"}
+
+
+def main(fatal):
+    def die():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def trace(frame, event, _):
+        if event == "return" and frame.f_code.co_name == UNREPORTED[fatal]:
+            die()
+
+    def report(stage, *_):
+        if stage == fatal:
+            die()
+        if stage == "Testing" and fatal in UNREPORTED:
+            sys.setprofile(trace)
+
+    Worker(load_settings({}), report).refit_now(force=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,138 @@
+"""One processor meets each of the stream's limits, with a cap on its memory. `eventually` caps the time."""
+
+import json
+import random
+import sys
+import uuid
+
+import psutil
+import pytest
+from confluent_kafka import Producer
+from deployment import Deployment, eventually
+from faults.traffic import EVENTS_A_RECORD, Traffic
+from listening import event
+
+from segue.events import MAX_ID_LENGTH
+from segue.records import MOST_COMMAS, SCRAPS_APART
+from segue.settings import Settings
+from segue.status import lag
+from segue_cli.local.servers import RedisServer
+from streams.inflating import MOST_BYTES
+
+pytestmark = [pytest.mark.apache_kafka, pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")]
+
+ROOM = 500 << 20  # Beyond what the idle processor has.
+RECORD = 1_000_000
+
+
+@pytest.fixture(scope="module")
+def capped(broker, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("limits")
+    with RedisServer(directory / "redis", durable=False) as redis:
+        settings = Settings(
+            redis=redis.url, prefix=f"t{uuid.uuid4().hex[:8]}", partitions=4, **broker.settings
+        )
+        with Deployment(settings, directory) as deployment:
+            process = psutil.Process(deployment.start("stream").pid)
+            deployment.send(event("first", "a"))
+            deployment.settle()
+            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + ROOM,) * 2)
+            yield deployment
+
+
+def settle(capped):
+    [stream] = capped.started
+    eventually(
+        lambda: not stream.alive or not (lag(capped.store, capped.topics) or capped.store.deferred.waiting())
+    )
+    assert stream.alive, stream.tail()
+
+
+def survive(capped, values, **options):
+    """Send records as one batch, if they fit, and an event behind them. Return how many rejects they gave."""
+    before, user = capped.store.progress.read().rejected, uuid.uuid4().hex
+    producer = Producer({"bootstrap.servers": capped.settings.kafka, "message.max.bytes": 10**9} | options)
+    producer.list_topics(capped.settings.events_topic)
+    failures = []
+    for value in values:
+        producer.produce(
+            capped.settings.events_topic, value, partition=0, on_delivery=lambda e, _: failures.append(e)
+        )
+    producer.flush()
+    assert not any(failures)
+    capped.send(event(user, "a"), partition=0)
+    settle(capped)
+    assert capped.list(user)["events"] == 1
+    return capped.store.progress.read().rejected - before
+
+
+def padded(user, size):
+    return json.dumps(event(user, "a", padding=" " * size)).encode()
+
+
+def test_a_megabyte_of_tiny_invalid_members_gives_few_rejects_and_spares_its_one_event(capped):
+    record = b"[" + b"0," * (RECORD // 2 - 100) + padded("among-zeros", 0) + b"]"
+    assert survive(capped, [record] * 4) == 4 * (SCRAPS_APART + 1)
+    assert capped.list("among-zeros")["events"] == 1
+
+
+def test_a_megabyte_of_invalid_events_gives_a_reject_for_each(capped):
+    member = b'{"user":"ann","track":"a"}'
+    members = [member] * (RECORD // (len(member) + 1))
+    assert survive(capped, [b"[" + b",".join(members) + b"]"]) == len(members)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [b"[" * RECORD, b"[" * (RECORD // 2) + b"]" * (RECORD // 2), b'{"a":' * (RECORD // 5), b"9" * RECORD],
+    ids=["open arrays", "nested arrays", "open objects", "digits"],
+)
+def test_a_megabyte_of_nesting_or_digits_is_one_reject(capped, record):
+    assert survive(capped, [record]) == 1
+
+
+def test_ids_may_be_as_long_as_the_limit_and_no_longer(capped):
+    longest = "\N{MUSICAL SYMBOL G CLEF}" * MAX_ID_LENGTH
+    events = [event(longest, longest), event(longest + "x", "a"), event("ann", "x" * (RECORD - 200))]
+    assert survive(capped, [json.dumps(e).encode() for e in events]) == 2
+    assert capped.list(longest)["events"] == 1
+
+
+@pytest.mark.parametrize("codec", ["gzip", "lz4", "zstd"])
+def test_a_batch_that_decompresses_past_the_limit_is_passed_over_loudly(capped, codec):
+    alerts = len(capped.store.progress.alerts())
+    survive(capped, [padded(codec, 2 * MOST_BYTES)], **{"compression.type": codec})
+    assert "decompress to over 32 MiB" in capped.store.progress.alerts()[alerts]
+    assert not capped.list(codec)
+
+
+def test_a_gigabyte_in_batches_within_the_limit_is_read(capped):
+    survive(capped, (padded("squeezed", 16 << 20) for _ in range(60)), **{"compression.type": "zstd"})
+    assert capped.list("squeezed")["events"] == 60
+
+
+def test_a_huge_record_of_tiny_invalid_members_is_one_reject(capped):
+    assert survive(capped, [b"[" + b"0," * 15 * MOST_COMMAS + b"0]"], **{"compression.type": "zstd"}) == 1
+
+
+def test_a_user_with_a_million_events_gets_lists(capped):
+    traffic, chance = Traffic(capped.settings, users=10), random.Random(0)
+    for _ in range(1_000_000 // EVENTS_A_RECORD):
+        traffic.send(traffic.make(chance, EVENTS_A_RECORD, "bot"), each=EVENTS_A_RECORD, entered=False)
+    traffic.flush()
+    settle(capped)
+    assert capped.list("bot")["events"] == 1_000_000
+
+
+def test_under_overload_the_lag_grows_and_not_the_memory(capped):
+    """A full Redis is the slowest there is. More is sent meanwhile than the processor has room for."""
+    records = ROOM // RECORD + 100
+    producer = Producer({"bootstrap.servers": capped.settings.kafka})
+    capped.store.redis.config_set("maxmemory", 1)
+    for number in range(records):
+        producer.produce(capped.settings.events_topic, padded("flood", RECORD - 200), partition=number % 4)
+    producer.flush()
+    assert lag(capped.store, capped.topics) == records
+    capped.store.redis.config_set("maxmemory", 0)
+    settle(capped)
+    assert capped.list("flood")["events"] == records
