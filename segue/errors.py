@@ -43,5 +43,9 @@ class DeliveryFailed(Unavailable):
         self.events = events
 
 
+class RefitFailed(SegueError):
+    """No new model is served after this refit."""
+
+
 class DamagedModel(SegueError):
     """A stored model is incomplete or fails its checksum."""

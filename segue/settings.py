@@ -2,7 +2,7 @@
 
 import json
 import os
-import tomllib
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -21,12 +21,13 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from segue.codes import BUILT_IN
 from segue.errors import InvalidSettings
 from segue.recipe import DEFAULT_LISTS, ListSpec, Name, Recipe, Strict
+from segue.settings_file import read_settings
 
 FILE_NAME = "segue.toml"
 STACK_DIRECTORY = Path("segue-data")
 # The settings that say where a deployment is, which a throwaway stack must not take over.
 DEPLOYMENT = {"kafka", "redis", "prefix", "sources", "kafka_api_version"}
-DEPLOYMENT |= {"http", "api_key", "api_key_file", "probes"}
+DEPLOYMENT |= {"http", "api_key", "api_key_file", "probes", "dask"}
 # Those that say how to get into servers, which do not apply to the ones that Segue starts itself.
 _TLS = ("ca_file", "cert_file", "key_file", "verify_host")
 ACCESS = {f"{server}_{name}" for server in ("kafka", "redis") for name in (*_TLS, "user", "password")}
@@ -143,6 +144,8 @@ class Settings(Recipe):
     """No new trial of that tuning starts after this long."""
     threads: int | None = Field(None, ge=1)
     """Threads for a refit, if not every CPU that the process may use."""
+    dask: str | None = None
+    """A Dask scheduler, as `tcp://host:port` or `tls://host:port`, whose workers then share the refit."""
 
     @field_validator("kafka", "redis_nodes")
     @classmethod
@@ -166,6 +169,13 @@ class Settings(Recipe):
             raise ValueError("must be a URL such as redis://127.0.0.1:6379/0") from None
         if (parts := urlsplit(given)).netloc and "@" in parts.path + parts.query + parts.fragment:
             raise ValueError("must have any / ? # or @ in its password percent-encoded")
+        return given
+
+    @field_validator("dask")
+    @classmethod
+    def _scheduler(cls, given: str | None) -> str | None:
+        if given and not re.fullmatch(r"((tcp|tls)://)?[^/@\s]+:\d{1,5}", given):
+            raise ValueError("must be an address such as tcp://127.0.0.1:8786")
         return given
 
     @field_validator("http", "probes")
@@ -257,7 +267,7 @@ class _Variables(BaseSettings, Settings):
 
 def load_settings(flags: Mapping[str, Any] | None = None, files: Sequence[Path] | None = None) -> Settings:
     """Read the settings. A later file overrides an earlier one, and flags that are None were not given."""
-    layers = [_read_file(path) for path in (settings_files() if files is None else files)]
+    layers = [read_settings(path) for path in (settings_files() if files is None else files)]
     try:
         layers.append(EnvSettingsSource(_Variables)())
     except SettingsError as error:
@@ -290,32 +300,8 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise InvalidSettings(f"Cannot read the settings file {path}: {cause}.") from None
-
-
 def _explain(error: Any) -> str:
     name = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
         return f"There is no setting named {name}; docs/settings.md lists them."
     return f"Setting {name + ': ' if name else ''}{error['msg'].removeprefix('Value error, ')}."
-
-
-def write_settings(path: Path, values: Mapping[str, Any]) -> None:
-    """Set top-level values in a TOML file, keeping the rest of it. A reader sees the old file or the new."""
-    import tomlkit
-
-    try:
-        document = tomlkit.parse(path.read_text("utf-8-sig")) if path.exists() else tomlkit.document()
-        document.update(values)
-        target = path.resolve()
-        draft = target.with_name(f".{target.name}.new")
-        draft.touch(target.stat().st_mode if target.exists() else 0o666)
-        draft.write_text(tomlkit.dumps(document), "utf-8")
-        draft.replace(target)
-    except (OSError, ValueError) as error:
-        raise InvalidSettings(f"Cannot write the settings file {path}: {error}.") from None

@@ -42,13 +42,25 @@ class Verdict(NamedTuple):
     previous_quality: float | None = None
 
 
-def hold_out(tastes: Tastes, users: np.ndarray, vocabulary: Vocabulary, serving: ModelInfo | None) -> Holdout:
-    """`users` holds a lasting code for each user."""
-    tested, entries = serving.slice if serving else 0, len(tastes.tracks)
+def hold_out(
+    tastes: Tastes,
+    users: np.ndarray,
+    vocabulary: Vocabulary,
+    serving: ModelInfo | None,
+    listeners: np.ndarray | None = None,
+) -> Holdout:
+    """`users` holds a lasting code for each user. Tracks that are not in the vocabulary are dropped.
+
+    If these are only some of the users, `listeners` counts everyone's entries for each track.
+    """
+    rows = vocabulary.rows(tastes.tracks)
+    if rows.min(initial=0) < 0:
+        tastes, rows = tastes.where(rows >= 0), rows[rows >= 0]
+    listeners = np.bincount(rows, minlength=len(vocabulary)) if listeners is None else listeners
+    tested, entries = serving.slice if serving else 0, int(listeners.sum())
     if entries < FEWEST_ENTRIES:
         return Holdout(tastes, None, tested + 1, 0.0)
-    share, rows = min(LARGEST_SHARE, LARGEST_SLICE / entries), vocabulary.rows(tastes.tracks)
-    common = (np.bincount(rows, minlength=len(vocabulary)) >= FEWEST_LISTENERS)[rows]
+    share, common = min(LARGEST_SHARE, LARGEST_SLICE / entries), (listeners >= FEWEST_LISTENERS)[rows]
     now = common & _slice(
         tastes.indptr, tastes.tracks, users, tested, min(share, serving.share) if serving else share
     )
@@ -57,15 +69,13 @@ def hold_out(tastes: Tastes, users: np.ndarray, vocabulary: Vocabulary, serving:
     quizzed = np.unique(tastes.indptr.searchsorted(np.flatnonzero(now), "right") - 1)
     theirs, withheld = tastes.of_users(quizzed), now[tastes.entries_of(quizzed)[1]]
     quiz = quiz_of(theirs, ~withheld, withheld, "taste")
-    return Holdout(
-        tastes.where(~(now | later)), quiz if len(quiz) >= FEWEST_QUESTIONS else None, tested + 1, share
-    )
+    return Holdout(tastes.where(~(now | later)), quiz, tested + 1, share)
 
 
 def judge(candidate: Model, serving: Model | None, quiz: Quiz | None) -> Verdict:
     if not candidate.finite:
         return Verdict("refused: it has numbers that are not finite")
-    if quiz is None:
+    if quiz is None or len(quiz) < FEWEST_QUESTIONS:
         return Verdict(SERVED)
     new = quiz.put_to(candidate)
     quality = round(float(new.marks.mean()), 4)

@@ -1,55 +1,79 @@
 """One refit: read every history, tune, fit, judge the result, and hand it to the processors."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from segue.codes import track_code
-from segue.errors import SegueError, Unavailable
+from segue.errors import RefitFailed, Unavailable
 from segue.events import timestamp
 from segue.maths.threads import limit
 from segue.model import Model, fit_model
 from segue.publisher import Publisher
+from segue.recipe import Recipe
 from segue.scoring import Tastes
 from segue.selftune import tuned_recipe, tuned_values
 from segue.store import Store
 from segue.store.models import ModelInfo
-from segue.store.reading import read_tastes
 from segue.vocabulary import Vocabulary
-from workers.gate import SERVED, Verdict, hold_out, judge
+from workers.gate import SERVED, Verdict, judge
 from workers.lease import Lease
-
-Report = Callable[[str, int, int], None]  # A stage, and how much of how much is done.
+from workers.share import Census, Report, Share, Withheld
+from workers.shared import check_cluster_settings
 
 PRELOAD_SECONDS = 20
 RETUNE_GROWTH = 2
 
 
-class RefitFailed(SegueError):
-    """No new model is served after this refit."""
+class Corpus(Protocol):
+    """Everyone's tastes, once read: in this process, or shared out over a cluster."""
+
+    def census(self) -> Census: ...
+
+    def hold_out(self, vocabulary: Vocabulary, listeners: np.ndarray, serving: ModelInfo | None) -> Withheld:
+        """From here on, the corpus has only what is to be trained on."""
+
+    def tuning_sample(self) -> Tastes: ...
+
+    def fit(
+        self, vocabulary: Vocabulary, names: list[str], recipe: Recipe, previous: Model | None
+    ) -> tuple[Model, list[float]]: ...
+
+
+class LocalCorpus(Share):
+    def __init__(self, store: Store, report: Report) -> None:
+        super().__init__(store, partial(report, "Reading histories"))
+        self._report = report
+
+    def tuning_sample(self) -> Tastes:
+        return self.tastes
+
+    def fit(
+        self, vocabulary: Vocabulary, names: list[str], recipe: Recipe, previous: Model | None
+    ) -> tuple[Model, list[float]]:
+        return fit_model(self.tastes, vocabulary, names, recipe, partial(self._report, "Fitting"), previous)
 
 
 def refit(store: Store, publisher: Publisher, lease: Lease, report: Report, force: bool = False) -> ModelInfo:
     """`force` serves any model whose numbers are finite."""
     started, settings = time.monotonic(), store.settings
-    users, tastes, events = read_tastes(store, settings, lambda *done: report("Reading histories", *done))
-    tastes, vocabulary, names = _named(store, tastes)
-    serving = store.models.index().get(store.models.edition().model)
-    previous = _serving_model(publisher)
-    holdout = hold_out(tastes, np.array(list(map(track_code, users)), np.uint64), vocabulary, serving)
-    del tastes
+    with _corpus(store, lease, report) as corpus, limit(settings.threads):
+        census = corpus.census()
+        vocabulary, listeners, names = _named(store, census)
+        serving = store.models.index().get(store.models.edition().model)
+        previous = _serving_model(publisher)
+        holdout = corpus.hold_out(vocabulary, listeners, serving)
 
-    with limit(settings.threads):
         tuned, tuned_on = (serving.tuned, serving.tuned_on) if serving else ({}, 0)
-        if events >= RETUNE_GROWTH * tuned_on:
-            fresh = tuned_values(holdout.train, settings, on_trial=lambda: report("Tuning", 0, 0))
-            tuned, tuned_on = (tuned, tuned_on) if fresh is None else (fresh, events)
-        recipe = tuned_recipe(settings, tuned)
-        model, losses = fit_model(
-            holdout.train, vocabulary, names, recipe, lambda *done: report("Fitting", *done), previous
-        )
+        if settings.self_tuning and census.events >= RETUNE_GROWTH * tuned_on:
+            fresh = tuned_values(corpus.tuning_sample(), settings, on_trial=lambda: report("Tuning", 0, 0))
+            tuned, tuned_on = (tuned, tuned_on) if fresh is None else (fresh, census.events)
+        model, losses = corpus.fit(vocabulary, names, tuned_recipe(settings, tuned), previous)
+    del corpus
     report("Testing", 0, 0)
     with limit(1):
         verdict = judge(model, previous, holdout.quiz)
@@ -61,9 +85,9 @@ def refit(store: Store, publisher: Publisher, lease: Lease, report: Report, forc
         version=store.models.next_version(),
         fitted=timestamp(datetime.now(UTC)),
         seconds=round(time.monotonic() - started, 3),
-        users=len(users),
+        users=census.users,
         tracks=len(vocabulary),
-        events=events,
+        events=census.events,
         losses=[loss for loss in losses if np.isfinite(loss)],
         recipe=model.recipe.model_dump(),
         tuned=tuned,
@@ -75,7 +99,6 @@ def refit(store: Store, publisher: Publisher, lease: Lease, report: Report, forc
         quality=verdict.quality,
         previous_quality=verdict.previous_quality,
     )
-    del holdout
     info = store.models.save(info, model.dump() if info.served else memoryview(b""))
     if info.served:
         serve(store, publisher, lease, info, model)
@@ -101,16 +124,27 @@ def serve(
     )
 
 
-def _named(store: Store, tastes: Tastes) -> tuple[Tastes, Vocabulary, list[str]]:
+@contextmanager
+def _corpus(store: Store, lease: Lease, report: Report) -> Iterator[Corpus]:
+    if not store.settings.dask:
+        yield LocalCorpus(store, report)
+        return
+    check_cluster_settings(store.settings)
+    from workers.shared.corpus import SharedCorpus
+    from workers.shared.crew import Crew
+
+    with Crew(store.settings.dask, lease.check) as crew:
+        yield SharedCorpus(store, crew, report)
+
+
+def _named(store: Store, census: Census) -> tuple[Vocabulary, np.ndarray, list[str]]:
     """Leave out any track whose name Redis has lost. The stream's replay brings it back."""
-    vocabulary = Vocabulary.of(tastes.tracks)
-    names = store.tracks.names(vocabulary.codes.tolist())
-    if None in names:
-        vocabulary = Vocabulary(vocabulary.codes[[name is not None for name in names]])
-        tastes = tastes.where(vocabulary.rows(tastes.tracks) >= 0)
+    names = store.tracks.names(census.tracks.tolist())
+    named = np.array([name is not None for name in names], bool)
+    vocabulary = Vocabulary(census.tracks[named])
     if not len(vocabulary):
         raise RefitFailed("There is nothing to fit yet. Send or import some events first.")
-    return tastes, vocabulary, list(filter(None, names))
+    return vocabulary, census.listeners[named], list(filter(None, names))
 
 
 def _serving_model(publisher: Publisher) -> Model | None:

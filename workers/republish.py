@@ -1,13 +1,23 @@
 """Brings every user's lists up to the current generation, and compacts their histories on the way."""
 
+import logging
+from collections.abc import Callable
+
+from segue.errors import InvalidSettings, RefitFailed
 from segue.maths.threads import limit
 from segue.publisher import Publisher
+from segue.serving import Serving
 from segue.store import Store
 from segue.store.reading import snapshots
 from segue.store.users import Snapshot
 from segue.trending import refresh_trending
 from workers.lease import Lease
-from workers.refit import Report
+from workers.share import Report
+from workers.shared import check_cluster_settings
+
+logger = logging.getLogger(__name__)
+
+STAGE = "Publishing lists"
 
 
 def republish(store: Store, publisher: Publisher, lease: Lease, report: Report) -> None:
@@ -16,12 +26,42 @@ def republish(store: Store, publisher: Publisher, lease: Lease, report: Report) 
     if serving.edition.republished == generation:
         return
     refresh_trending(store, serving.catalogue)
+    if not _published_on_cluster(store, lease, report):
+        publish_users(store, publisher, serving, None, lease.check, report)
+    lease.check()
+    store.models.amend(lease.token, republished=generation)
+
+
+def publish_users(
+    store: Store,
+    publisher: Publisher,
+    serving: Serving,
+    some: list[str] | None,
+    check: Callable[[], None],
+    report: Report,
+) -> None:
+    """Of some users, or else of everyone. `check` raises if Redis may have lost writes."""
     with limit(1):
-        for snapshot in snapshots(store, lambda done, total: report("Publishing lists", done, total)):
+        for snapshot in snapshots(store, lambda done, total: report(STAGE, done, total), some):
             histories = publisher.publish(snapshot, serving)
             loose = [i for i, compact in enumerate(snapshot.compact) if not compact]
             users, revisions = [snapshot.users[i] for i in loose], [snapshot.revisions[i] for i in loose]
-            lease.check()  # After a failover, a revision may stand for another history.
+            check()  # After a failover, a revision may stand for another history.
             store.users.compact(Snapshot(users, revisions, [histories.packed(i) for i in loose]))
-    lease.check()
-    store.models.amend(lease.token, republished=generation)
+
+
+def _published_on_cluster(store: Store, lease: Lease, report: Report) -> bool:
+    """One process can do it too, in little memory, so a rollback need not wait for the cluster."""
+    if not store.settings.dask:
+        return False
+    try:
+        check_cluster_settings(store.settings)
+        from workers.shared.crew import Crew
+        from workers.shared.publishing import publish_shared
+
+        with Crew(store.settings.dask, lease.check) as crew:
+            publish_shared(store, crew, report)
+    except (InvalidSettings, RefitFailed) as error:
+        logger.warning("%s Publishing the lists from this process instead.", error)
+        return False
+    return True

@@ -13,9 +13,11 @@ from segue.settings import Settings
 from segue.store import Store
 from segue.store.models import ModelInfo, RefitState
 from workers.lease import Lease
+from workers.mending import mend
 from workers.placer import Placer
 from workers.refit import RefitFailed, Report, refit, serve
 from workers.republish import republish
+from workers.shared import check_cluster_settings
 from workers.sweep import sweep, sweep_is_due
 
 logger = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class Worker(Service):
 
     def run(self) -> None:
         """Work until `stopping` is set."""
+        check_cluster_settings(self.store.settings)
         self.open()
         threading.Thread(target=self._placer.run, args=[self.stopping], daemon=True).start()
         with suppress(Stopping):
@@ -79,6 +82,9 @@ class Worker(Service):
 
     def _tend(self) -> None:
         self.beat()
+        if self.store.models.damaged():
+            with Lease(self) as lease:
+                mend(self.store, self._publisher, lease)
         if sweep_is_due(self.store):
             with Lease(self) as lease:
                 if sweep_is_due(self.store):

@@ -1,0 +1,63 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from segue.maths.als import ALS
+from segue.maths.neighbours import Counter, added, find_neighbours, scaled, stacked
+from segue.maths.summed import UserShare, fit_shares
+
+USERS, ITEMS = 300, 90
+
+
+class AtHand(list):
+    def ask(self, function, *arguments):
+        return [function(share, *arguments) for share in self]
+
+    change = queue = ask
+
+
+def scores():
+    """Item 0 has no entries, and item 1 only dislikes."""
+    chance = np.random.default_rng(0)
+    alike = np.arange(USERS)[:, None] % 5 == np.arange(ITEMS) % 5
+    dense = (chance.random(alike.shape) < 0.05 + 0.4 * alike) * chance.choice([1, 2, 5, -2], alike.shape)
+    dense[:, 0], dense[:, 1] = 0, -abs(dense[:, 1])
+    return sparse.csr_array(dense.astype(np.float32))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+@pytest.mark.parametrize(("cuts", "width"), [([0, USERS], 8), ([0, 0, 7, 120, USERS], 21)])
+def test_shares_take_the_same_steps_as_one_whole(cuts, width, warm):
+    matrix, als = scores(), ALS(width, 4, regularization=6, alpha=4, frequency_scaling=0.75)
+    start = als.fit(matrix[:200]).item_factors if warm else None
+    shares = AtHand(UserShare(matrix[a:b], als) for a, b in pairwise(cuts))
+    items, gram, losses = fit_shares(shares, als, start, None)
+
+    als.fit(matrix, start)
+    users = np.concatenate([share.users.factors for share in shares])
+    np.testing.assert_allclose(users @ items.T, als.user_factors @ als.item_factors.T, atol=0.01)
+    np.testing.assert_allclose(losses, als.losses, rtol=1e-3)
+    np.testing.assert_allclose(gram, users.T @ users, atol=1e-3)
+
+
+@pytest.mark.parametrize("shares", [1, 3])
+def test_ties_summed_over_shares_are_the_whole_ones(shares):
+    matrix = scores()
+    matrix.data = np.random.default_rng(1).integers(1, 10**6, matrix.nnz)
+    whole = find_neighbours(matrix.indptr.astype(np.int64), matrix.indices, matrix.data, ITEMS, 7)
+    counters = [
+        Counter(part.indptr.astype(np.int64), part.indices, part.data, ITEMS, matrix.data)
+        for part in (matrix[share::shares] for share in range(shares))
+    ]
+    listeners = sum(counter.listeners for counter in counters)
+    ranges = (
+        added([counter.strongest(np.sqrt(listeners), ITEMS, *bounds) for counter in counters], ITEMS, 7)
+        for bounds in [(0, 40), (40, ITEMS)]
+    )
+    summed = scaled(stacked(ranges), listeners)
+    np.testing.assert_allclose(
+        *(sparse.csr_array(found[2::-1], (ITEMS, ITEMS)).toarray() for found in (summed, whole)), atol=1e-5
+    )
+    np.testing.assert_allclose(summed.masses, whole.masses, rtol=1e-4)
