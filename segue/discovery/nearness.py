@@ -5,7 +5,10 @@ import threading
 import numpy as np
 
 from segue.discovery.limits import Metric
+from segue.maths.cones import Cones
 from segue.maths.topk import Index
+
+FEWEST_FOR_CONES = 20_000  # Fewer vectors are scanned as quickly.
 
 
 class Space:
@@ -14,14 +17,21 @@ class Space:
     def __init__(self, vectors: np.ndarray) -> None:
         self._vectors = vectors
         self._indexes: dict[Metric, Index] = {}
+        self._cones: dict[Metric, Cones] = {}
         self._building = threading.Lock()
 
     def nearest(self, vector: np.ndarray, k: int, metric: Metric, allowed: np.ndarray | None) -> np.ndarray:
         """The rows of the k nearest among those that the mask allows."""
+        query = np.append(vector, 1) if metric == "euclidean" else _directions(vector, metric)
+        if metric != "euclidean" and len(self._vectors) >= FEWEST_FOR_CONES:
+            with self._building:
+                if metric not in self._cones:
+                    self._cones[metric] = Cones(_directions(self._vectors, metric))
+            if (rows := self._cones[metric].top(query, k, allowed)) is not None:
+                return rows
         with self._building:
             if metric not in self._indexes:
                 self._indexes[metric] = Index(_as_items(self._vectors, metric))
-        query = np.append(vector, 1) if metric == "euclidean" else _directions(vector, metric)
         return self._indexes[metric].top(query[None], k, allowed=allowed)[1]
 
 
