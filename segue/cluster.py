@@ -1,9 +1,10 @@
 """Sends each command to the master of a Redis Cluster that has its key.
 
-redis-py's own cluster client pipelines scripts without loading them, and costs more for each command than
-the stream can spend on a user. Here a command is sent again only if a node refused to run it.
+redis-py's own cluster client connects as it is made, refuses a single server, and does not load the scripts
+in its pipelines. Here a command is sent again only if a node refused to run it.
 """
 
+import time
 from binascii import crc_hqx
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +32,7 @@ class Cluster:
     def __init__(self, seeds: Sequence[Address], connect: Callable[[Address], Any]) -> None:
         self._connect = connect
         self._clients = {address: connect(address) for address in seeds}
-        self._failed: set[Address] = set()
+        self._failed_at: dict[Address, float] = {}
         self._ranges: list[tuple[int, int, Address]] = []
         self._owners: list[Address] = []
         self._stale = True
@@ -42,7 +43,7 @@ class Cluster:
 
     def suspect(self, address: Address) -> None:
         """Look the masters up again before the next command, and ask this node last."""
-        self._failed, self._stale = self._failed | {address}, True
+        self._failed_at[address], self._stale = time.monotonic(), True
 
     def masters(self) -> list[Address]:
         """As the cluster has them now, in the order of their first slots."""
@@ -66,8 +67,11 @@ class Cluster:
         answers = self._exchange({node: [commands[i] for i in share] for node, share in shares.items()})
         for node, share in shares.items():
             for position, reply in zip(share, answers[node], strict=True):
-                redirected = isinstance(reply, exceptions.AskError)
-                replies[position] = self._follow(commands[position], node, reply) if redirected else reply
+                if isinstance(reply, exceptions.AskError):
+                    reply = self._follow(commands[position], node, reply)
+                elif isinstance(reply, exceptions.ClusterDownError):  # It may be cut off from the rest.
+                    self.suspect(node)
+                replies[position] = reply
         return replies
 
     def client(self, address: Address) -> Any:
@@ -106,7 +110,7 @@ class Cluster:
 
     def _look_up(self) -> None:
         failure: Exception | None = None
-        for address in sorted(self._clients.copy(), key=self._failed.__contains__):
+        for address in sorted(self._clients.copy(), key=lambda node: self._failed_at.get(node, 0)):
             try:
                 [found] = checked(self._exchange({address: [(("CLUSTER SLOTS",), {})]})[address])
                 return self._adopt(found, address[0])

@@ -51,7 +51,8 @@ class Redis(redis.Redis):
         self.auto_close_connection_pool = True
 
     @cached_property
-    def cluster(self) -> Cluster | None:
+    def router(self) -> Cluster | None:
+        """None for one server."""
         if not self._seeds:
             try:
                 if b"cluster" not in super().execute_command("HELLO")[1::2]:  # No ACL forbids HELLO.
@@ -63,7 +64,7 @@ class Redis(redis.Redis):
         return Cluster([named, *((host.strip("[]"), int(port)) for host, _, port in others)], self._node)
 
     def execute_command(self, *words: Any, **options: Any) -> Any:
-        if (cluster := self.cluster) is None:
+        if (cluster := self.router) is None:
             return super().execute_command(*words, **options)
         if merge := _MERGED.get(words[0]):
             return merge([reply for [reply] in cluster.everywhere([(words, options)])])
@@ -72,11 +73,11 @@ class Redis(redis.Redis):
         return checked(cluster.run([(words, options)]))[0]
 
     def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Any:
-        if self.cluster is None:
+        if self.router is None:
             return super().pipeline(transaction, shard_hint)
         if transaction:
             raise NotImplementedError("On a cluster, only a script is atomic.")
-        return _ClusterPipeline(self, self.cluster)
+        return _ClusterPipeline(self, self.router)
 
     def for_each(
         self, script: Any, count: int, keys: Sequence[str], shared: Sequence[Any], values: Sequence[Any]
@@ -85,7 +86,7 @@ class Redis(redis.Redis):
 
         One server gets one call. A cluster gets a call for each share, in one round trip to each master.
         """
-        if (cluster := self.cluster) is None:
+        if (cluster := self.router) is None:
             return script(keys, [*shared, *values]) or []
         k, v = len(keys) // count, len(values) // count
         calls: list[Command] = [
@@ -100,18 +101,18 @@ class Redis(redis.Redis):
         return [value for reply in checked(replies) for value in reply or ()]
 
     def scan_iter(self, *pattern: Any, **options: Any) -> Iterator[Any]:
-        if (cluster := self.cluster) is None:
+        if (cluster := self.router) is None:
             return super().scan_iter(*pattern, **options)
         return chain(*(cluster.client(node).scan_iter(*pattern, **options) for node in cluster.masters()))
 
     def masters_info(self, section: str) -> list[dict[str, Any]]:
         """A section of INFO from each master."""
-        if self.cluster is None:
+        if self.router is None:
             return [self.info(section)]
-        return [info for [info] in self.cluster.everywhere([(("INFO", section), {})])]
+        return [info for [info] in self.router.everywhere([(("INFO", section), {})])]
 
     def close(self) -> None:
-        if cluster := self.__dict__.get("cluster"):
+        if cluster := self.__dict__.get("router"):
             cluster.close()
         super().close()
 
@@ -138,9 +139,9 @@ class AsyncReader:
         self._clients: dict[Address | None, Any] = {}
 
     async def get(self, key: str) -> bytes | None:
-        if not self._clients and not await asyncio.to_thread(lambda: self._blocking.cluster):
+        if not self._clients and not await asyncio.to_thread(lambda: self._blocking.router):
             self._client(None)
-        if (cluster := self._blocking.cluster) is None:
+        if (cluster := self._blocking.router) is None:
             return await self._clients[None].get(key)
         if node := cluster.known_owner(key):
             try:

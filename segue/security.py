@@ -1,5 +1,6 @@
 """TLS and logins, in the forms that Kafka's and Redis's clients take."""
 
+import logging
 import ssl
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,8 @@ from typing import Any
 from segue.errors import InvalidSettings
 from segue.settings import Settings
 
-
-class _Secret(str):
-    """kafka-python's debug log shows the repr of its options."""
-
-    def __repr__(self) -> str:
-        return "'***'"
+# At the debug level these log a client's options or every request, and so its password.
+_TELLTALES = ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser", "aiokafka.conn")
 
 
 def kafka_security(settings: Settings) -> dict[str, Any]:
@@ -23,11 +20,13 @@ def kafka_security(settings: Settings) -> dict[str, Any]:
         options["ssl_context"] = context = _tls_context("kafka", *files)
         context.check_hostname = settings.kafka_verify_host
     if settings.kafka_sasl:
+        for name in _TELLTALES:
+            logging.getLogger(name).addFilter(_above_debug)
         options |= {
             "security_protocol": f"SASL_{options['security_protocol']}",
             "sasl_mechanism": settings.kafka_sasl,
             "sasl_plain_username": settings.kafka_user,
-            "sasl_plain_password": _Secret(settings.kafka_password),
+            "sasl_plain_password": settings.kafka_password,
         }
     return options
 
@@ -51,6 +50,10 @@ def certificate_advice(server: str, error: BaseException) -> str:
     if "mismatch" in str(error):
         return f"Use a name that its certificate has, or set {server}_verify_host to false."
     return f"Check that {server}_ca_file holds the authority that signed its certificate."
+
+
+def _above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
 
 
 def _tls_context(server: str, authority: Path | None, certificate: Path | None, key: Path | None) -> Any:

@@ -71,7 +71,8 @@ def up(
 ) -> None:
     """Run a durable stack on this machine: Apache Kafka, Redis and Segue's processes."""
     from segue.broker import Topics
-    from segue.settings import ACCESS, FILE_NAME, STACK_DIRECTORY, Settings, load_settings, write_settings
+    from segue.settings import ACCESS, FILE_NAME, STACK_DIRECTORY, Settings, load_settings
+    from segue.settings_file import write_settings
     from segue_cli.local.directory import StackDirectory
     from segue_cli.local.ports import HOST
     from segue_cli.local.servers import KafkaServer, RedisServer

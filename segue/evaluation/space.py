@@ -8,7 +8,8 @@ import tomlkit
 
 from segue.errors import InvalidSettings
 from segue.evaluation.plan import Split
-from segue.settings import Settings, merged, write_settings
+from segue.settings import Settings, merged
+from segue.settings_file import write_settings
 
 Space = Mapping[str, Sequence[Any]]  # From a setting's name, with dots between tables, to its values.
 

@@ -60,7 +60,7 @@ class Recovery:
 
     def identity(self) -> str:
         """Changes whenever any master restarts or fails over, after which its last writes may be gone."""
-        if (cluster := self._redis.cluster) is None:
+        if (cluster := self._redis.router) is None:
             return str(self._redis.info("server")["run_id"])
         # The epoch tells of a failover there and back, which leaves the same processes in charge.
         replies = cluster.everywhere([(("INFO", "server"), {}), (("CLUSTER INFO",), {})])
@@ -70,7 +70,7 @@ class Recovery:
     def recover(self) -> str:
         """Return the era. Work that was begun in another era must not move the offsets."""
         era = identity = self.identity()
-        if self._redis.cluster:
+        if self._redis.router:
             if identity != self._seen:
                 self._leap([self._keys.edition], [identity])
             stored, went_back = self._turn([self._keys.progress], [identity, self._replay_seconds])

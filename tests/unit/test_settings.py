@@ -5,7 +5,8 @@ import pytest
 
 from segue.errors import InvalidSettings
 from segue.recipe import ListSpec
-from segue.settings import Settings, Source, load_settings, write_settings
+from segue.settings import Settings, Source, load_settings
+from segue.settings_file import write_settings
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "settings.md"
 
