@@ -55,7 +55,7 @@ class Crew:
 
     def __enter__(self) -> Self:
         with self._reaching():
-            self._client = Client(self._address, CONNECT_SECONDS, name="segue", direct_to_workers=True)
+            self._client = Client(self._address, timeout=CONNECT_SECONDS, direct_to_workers=True)
         try:
             self.size = len(self._workers(time.monotonic() + WORKER_SECONDS))
         except BaseException:
