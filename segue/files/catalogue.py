@@ -153,7 +153,7 @@ def _columns(table: Table, flags: Mapping[str, str]) -> dict[str, str]:
     if table.source.within is not None and any(key(name) in USUAL["user"][0] for name in table.columns):
         raise NotEvents(table.source, "it is about users")
     if isinstance(table, DelimitedTable):
-        table.needed_cells = 1 + table.columns.index(columns.get("track") or columns["title"])
+        table.needed_cells = max(2, 1 + table.columns.index(columns.get("track") or columns["title"]))
     if is_json:  # A field may first appear long after the records that were sampled.
         columns |= {f: f for f in _NAMES if f not in (*columns, *flags, *table.columns, "track")}
     return columns

@@ -54,9 +54,11 @@ def test_flags_name_columns_and_the_separator():
 
 
 def test_bad_rows_are_reported_with_their_lines():
-    entries, bad = read(f"track,title,available\na,A,maybe\n,B,yes\nc,{'C' * 2001},\nd,D,yes,more\ne,E,yes\n")
+    entries, bad = read(
+        f"track,title,available\na,A,maybe\n,B,yes\nc,{'C' * 2001},\nd,D,yes,more\ne,E,yes\nend\n"
+    )
     assert [entry.track for entry in entries] == ["e"]
-    assert [line for line, _ in bad] == [2, 3, 4, 5] and "'maybe' is not true or false" in bad[0][1]
+    assert [line for line, _ in bad] == [2, 3, 4, 5, 7] and "'maybe' is not true or false" in bad[0][1]
 
 
 @pytest.mark.parametrize(
