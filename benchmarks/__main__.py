@@ -11,7 +11,7 @@ SPEED = (
     "latency",
     "whole",
     "discovery",
-    "serving",
+    "http_lists",
     "reading",
     "importing",
 )
