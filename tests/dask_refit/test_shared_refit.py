@@ -1,0 +1,184 @@
+import logging
+import os
+import signal
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from deployment import eventually
+from distributed import Client
+from scipy import sparse
+
+from benchmarks.cluster import dask_cluster
+from benchmarks.stage import fill, store_plays
+from segue.errors import InvalidSettings, RefitFailed
+from segue.publisher import Publisher
+from segue.settings import Settings
+from segue.store import Store
+from segue.store.users import UserStore
+from segue_cli.local.ports import HOST, free_port
+from workers.shared import corpus, crew, publishing
+from workers.shared.crew import Crew, Dealt
+from workers.worker import Worker
+
+USERS = 1200
+
+
+@pytest.fixture(scope="module")
+def processes(tmp_path_factory):
+    with dask_cluster(tmp_path_factory.mktemp("dask"), 2) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(processes):
+    processes.wait()
+    return processes
+
+
+def filled(store, prefix, **settings):
+    settings = {"self_tuning": False, "factors": 16, "iterations": 6, "tolerance": 0} | settings
+    store = Store(store.settings.changed(prefix=prefix, **settings))
+    fill(store, USERS, 600, 40_000)
+    return store
+
+
+def refit(store, report=lambda *_: None):
+    return Worker(store.settings, report).refit_now()
+
+
+def listed_models(store):
+    lists = store.users.lists([user for group in store.users.scan() for user in group], ["for-you"])
+    return {int(found["for-you"].split(b'"model":')[1].split(b",")[0]) for found in lists}
+
+
+def ties(store):
+    model = Publisher(store).serving().model
+    return sparse.csr_array(model.neighbours[2::-1], (len(model.names),) * 2).toarray()
+
+
+def test_a_shared_refit_matches_a_local_one_cold_and_warm(store, cluster, monkeypatch):
+    monkeypatch.setattr(corpus, "_TIES_AT_A_TIME", 100_000)
+    monkeypatch.setattr(publishing, "USERS_A_CALL", 250)
+    here, shared = filled(store, "here"), filled(store, "shared", dask=cluster.address)
+    first_losses = []
+    for version in (1, 2):
+        ours, theirs = refit(here), refit(shared)
+        for same in ("users", "tracks", "events", "slice", "share", "verdict"):
+            assert getattr(theirs, same) == getattr(ours, same)
+        assert theirs.recipe["regularization"] == pytest.approx(ours.recipe["regularization"], rel=1e-5)
+        assert theirs.losses == pytest.approx(ours.losses, rel=2e-3)
+        assert theirs.quality == pytest.approx(ours.quality, rel=0.03)
+        assert np.linalg.norm(ties(shared) - ties(here)) < 0.05 * np.linalg.norm(ties(here))
+        assert listed_models(shared) == {version}
+        first_losses.append(theirs.losses[0])
+    assert theirs.previous_quality == pytest.approx(ours.previous_quality, rel=0.03)
+    assert first_losses[1] < 0.95 * first_losses[0]
+
+
+def test_the_coordinator_reads_no_history_and_tunes_on_a_sample(store, cluster, monkeypatch):
+    shared = filled(store, "shared", dask=cluster.address, self_tuning=True, tuning_seconds=0)
+    sizes, sample, read = [], corpus.SharedCorpus.tuning_sample, UserStore.read
+
+    def watched(self):
+        sizes.append(len((tastes := sample(self)).tracks))
+        return tastes
+
+    monkeypatch.setattr(corpus, "MOST_ENTRIES", 21_000)
+    monkeypatch.setattr(corpus.SharedCorpus, "tuning_sample", watched)
+    monkeypatch.setattr(UserStore, "read", lambda self, users: pytest.fail() if users else read(self, users))
+    assert refit(shared).tuned_on == 40_000
+    assert 21_000 <= sizes[0] < 22_000
+
+
+def test_a_share_may_have_no_users(store, cluster):
+    shared = Store(store.settings.changed(dask=cluster.address))
+    with pytest.raises(RefitFailed, match="nothing to fit"):
+        refit(shared)
+    store_plays(shared, np.zeros(3, int), np.arange(3))
+    assert refit(shared).users == 1
+
+
+def test_a_share_lost_before_any_call_is_rebuilt(store, cluster, monkeypatch):
+    """Its actor is dropped, which spares starting a process for each of the calls."""
+    expected = refit(filled(store, "here", iterations=3))
+    shared, call, calls = filled(store, "shared", dask=cluster.address, iterations=3), Crew.call, []
+
+    def after_a_loss(self, step, lasting=False):
+        calls.append(step)
+        self._seats.pop(len(calls) % 2, None)
+        return call(self, step, lasting)
+
+    monkeypatch.setattr(Crew, "call", after_a_loss)
+    info = refit(shared)
+    assert info.losses[-1] == pytest.approx(expected.losses[-1], rel=0.01)
+    assert info.quality == pytest.approx(expected.quality, rel=0.1)
+    assert listed_models(shared) == {1}
+
+
+@pytest.mark.parametrize("moment", [("Fitting", 3), ("Publishing lists", 0)])
+def test_a_killed_worker_is_survived(store, cluster, caplog, moment):
+    expected = refit(filled(store, "here"))
+    shared = filled(store, "shared", dask=cluster.address)
+    info = refit(shared, lambda *now: now[:2] == moment and cluster.workers[0].kill())
+    assert "Lost the Dask worker" in caplog.text
+    assert "instead" not in caplog.text
+    assert info.losses[-1] == pytest.approx(expected.losses[-1], rel=0.005)
+    assert info.quality == pytest.approx(expected.quality, rel=0.05)
+    assert listed_models(shared) == {1}
+
+
+def test_a_worker_that_dies_in_a_call_is_replaced(cluster):
+    def die_on(value, doomed):
+        if os.getpid() == doomed:
+            os.kill(doomed, signal.SIGKILL)
+        return value
+
+    with Crew(cluster.address) as hands:
+        held = hands.hold(list, Dealt(["a", "b"]))
+        held.change(list.append, "c")
+        assert held.ask(die_on, cluster.workers[0].pid) == [["a", "c"], ["b", "c"]]
+        with pytest.raises(IndexError):
+            held.ask(list.pop, 5)
+
+
+def test_the_password_stays_out_of_dask_and_nothing_is_left_there(store, cluster, caplog):
+    caplog.set_level(logging.DEBUG)
+    store.redis.acl_setuser("refit", True, passwords=["+hush-hush"], keys=["*"], commands=["+@all"])
+    url = store.settings.redis.replace("//", "//refit:hush-hush@")
+    refit(filled(store, "shared", dask=cluster.address, redis=url))
+    with Client(cluster.address, set_as_default=False) as client:
+        eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values()))
+        seen = client.run_on_scheduler(lambda dask_scheduler: repr(dask_scheduler.transition_log))
+        seen += repr(client.get_events())
+    members = [cluster.scheduler, *cluster.workers]
+    assert "segue-share" in seen
+    assert "hush" not in seen + caplog.text + "".join(member.log.read_text() for member in members)
+    sockets = [found for member in members for found in psutil.Process(member.pid).net_connections()]
+    assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {HOST}
+
+
+def test_an_unreachable_scheduler_is_named_and_a_rollback_does_without_it(store, monkeypatch, caplog):
+    monkeypatch.setattr(crew, "CONNECT_SECONDS", 0.2)
+    store_plays(store, np.arange(6) % 2, np.arange(6))
+    refit(store), refit(store)
+    address = f"tcp://{HOST}:{free_port()}"
+    shared = Store(store.settings.changed(dask=address))
+    with pytest.raises(RefitFailed, match=f"Cannot use the Dask scheduler at {address}"):
+        refit(shared)
+    assert address in store.models.refit_state().error
+    Worker(shared.settings).roll_back()
+    assert "from this process instead" in caplog.text
+    assert listed_models(store) == {1}
+
+
+def test_settings_that_cannot_work_are_explained(store, monkeypatch):
+    settings = store.settings.changed(dask=f"{HOST}:0")
+    with pytest.raises(InvalidSettings, match="Only the implicit model"):
+        Worker(settings.changed(model="explicit")).run()
+    with pytest.raises(InvalidSettings, match="dask: must be an address"):
+        Settings().changed(dask="scheduler")
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(InvalidSettings, match=r"segue\[dask\]"):
+        Worker(settings).refit_now()
