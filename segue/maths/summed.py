@@ -73,7 +73,7 @@ class UserShare:
 
     def multiply(self, vectors: Floats, with_targets: bool, with_sums: bool) -> Products:
         """With the targets, the energies are the entries' whole part in the loss."""
-        vectors = np.require(vectors, np.float32, "CAW")  # As they come off the wire, they may be neither.
+        vectors = np.require(vectors, np.float32, ["C", "A", "W"])  # The network may leave them unaligned.
         sums = np.empty_like(vectors if with_sums else vectors[:0])
         energies = np.empty(len(vectors), np.float32)
 

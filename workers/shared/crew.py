@@ -129,7 +129,7 @@ class Crew:
             except TimeoutError:
                 if seat.task.status != "finished":
                     break
-            except (OSError, KeyError):  # It is gone, or has restarted without the actor.
+            except (OSError, KeyError, CancelledError):  # It is gone, or has restarted without the actor.
                 break
             self._check()
         return None
