@@ -46,6 +46,7 @@ def run_campaign(plan, seed, directory):
             factors=16,
             threads=1,
             refit_growth=0,
+            refit_every_minutes=0,
             tuning_seconds=1,
         )
         with Rig(settings, directory, kafka, redis, plan.users) as rig:
