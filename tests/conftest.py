@@ -53,6 +53,12 @@ def redis_server(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def redis_kind(request):
+    """What --redis asks for, to be started in a directory by a fixture that outlasts one test."""
+    return RedisCluster if request.config.getoption("--redis") == "cluster" else RedisServer
+
+
+@pytest.fixture(scope="session")
 def redis_cluster(tmp_path_factory):
     with RedisCluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster

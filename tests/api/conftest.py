@@ -10,7 +10,6 @@ from listening import two_groups
 from segue.client import Client
 from segue.settings import Settings
 from segue_cli.local.ports import free_port
-from segue_cli.local.servers import RedisServer
 from workers.api.access import listen
 from workers.api.app import build_app
 from workers.api.backend import Backend
@@ -23,10 +22,10 @@ def _loopback():
 
 
 @pytest.fixture(scope="module")
-def stack(broker, tmp_path_factory):
+def stack(broker, redis_kind, tmp_path_factory):
     """`segue stream` and `segue serve`, with a model of jazz and metal. `stack.http` calls the server."""
     home = tmp_path_factory.mktemp("stack")
-    with RedisServer(home / "redis") as redis:
+    with redis_kind(home / "redis") as redis:
         own = {"prefix": f"t{uuid.uuid4().hex[:8]}", "partitions": 4, "factors": 8, "refit_growth": 0}
         settings = Settings(redis=redis.url, http=_loopback(), **own, **broker.settings)
         with Deployment(settings, home) as running:

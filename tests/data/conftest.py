@@ -6,15 +6,14 @@ from deployment import Deployment, eventually
 from typer.testing import CliRunner
 
 from segue.settings import Settings
-from segue_cli.local.servers import RedisServer
 from segue_cli.main import app
 
 
 @pytest.fixture(scope="package")
-def stack(broker, tmp_path_factory):
+def stack(broker, redis_kind, tmp_path_factory):
     """One running stream for all these tests, each of which uses ids of its own."""
     folder = tmp_path_factory.mktemp("stack")
-    with RedisServer(folder / "redis", durable=False) as server:
+    with redis_kind(folder / "redis") as server:
         prefix = f"t{uuid.uuid4().hex[:8]}"
         settings = Settings(
             redis=server.url, prefix=prefix, partitions=4, scores={"hum": 0}, **broker.settings
