@@ -32,6 +32,7 @@ _OUTAGES = (
     exceptions.TryAgainError,
 )
 _REFUSALS = ("MISCONF", "BUSY", "NOREPLICAS", "OOM command", "ACL failure")
+_HANG_UPS = ("reset by peer", "closed by server", "EOF occurred", "Broken pipe")
 
 # The commands that go to every master of a cluster, and how the replies become one.
 _MERGED: dict[str, Callable[[Any], Any]] = {
@@ -199,6 +200,6 @@ def _advice(error: Exception) -> str:
         return "docs/managed.md has the ACL that Segue needs."
     if "CERTIFICATE_REQUIRED" in str(error) or "UNKNOWN_CA" in str(error):
         return "Set redis_cert_file to a client certificate that it trusts."
-    if "reset by peer" in str(error) or "closed by server" in str(error):
+    if any(words in str(error) for words in _HANG_UPS):
         return "If this lasts, check whether it asks for TLS (rediss://) or a client certificate."
     return certificate_advice("redis", error)
