@@ -182,3 +182,13 @@ def test_settings_that_cannot_work_are_explained(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InvalidSettings, match=r"segue\[dask\]"):
         Worker(settings).refit_now()
+
+
+def test_a_scheduler_that_dies_midway_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(crew, "CONNECT_SECONDS", 3)
+    with dask_cluster(tmp_path, 1) as doomed, Crew(doomed.address) as hands:
+        held = hands.hold(list, "a")
+        doomed.scheduler.kill()
+        doomed.workers[0].kill()
+        with pytest.raises(RefitFailed, match=f"Cannot use the Dask scheduler at {doomed.address}"):
+            held.ask(len)

@@ -59,12 +59,13 @@ class Crew:
         try:
             self.size = len(self._workers(time.monotonic() + WORKER_SECONDS))
         except BaseException:
-            self._client.close()
+            self.__exit__()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._client.close()
+        with suppress(OSError):  # The scheduler frees the shares once the connection is gone.
+            self._client.close()
 
     def hold(self, function: Callable[..., Any], *arguments: Any, source: int = 0) -> "Held":
         """Have each share make an object, and keep it."""
