@@ -54,6 +54,7 @@ def soak(seconds: float, rate: int) -> dict[str, list[int]]:
                     key, value = play(who[pick], what[pick])
                     producer.produce(settings.events_topic, value, key)
                     sent += 1
+                producer.poll(0)
                 time.sleep(0.25)
             for process in processes:
                 if not process.alive:

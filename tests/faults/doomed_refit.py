@@ -26,7 +26,8 @@ def main(fatal):
         if stage == "Testing" and fatal in UNREPORTED:
             sys.setprofile(trace)
 
-    Worker(load_settings({}), report).refit_now(force=True)
+    overrides = {"tuning_seconds": 3600} if fatal == "Tuning" else {}  # Or time may run out before any trial.
+    Worker(load_settings(overrides), report).refit_now(force=True)
 
 
 if __name__ == "__main__":
