@@ -62,7 +62,10 @@ def count_votes(tastes: Tastes, half_life_days: float) -> tuple[np.ndarray, np.n
     ages = liked.times.max(initial=0) - liked.times
     vocabulary = Vocabulary.of(liked.tracks)
     weights = np.maximum(np.exp2(-ages / (half_life_days * DAY)), OLD_VOTE)
-    votes = np.bincount(vocabulary.rows(liked.tracks), weights, len(vocabulary))
+    rows, newest = vocabulary.rows(liked.tracks), np.zeros(len(vocabulary))
+    np.maximum.at(newest, rows, weights)
+    # Each track's newest vote counts as an old one, or one listener today would outvote a whole old log.
+    votes = np.bincount(rows, weights, len(vocabulary)) - newest + OLD_VOTE
     order = np.argsort(-votes, kind="stable")
     return vocabulary.codes[order], votes[order]
 

@@ -121,7 +121,7 @@ def test_trending_is_moved_by_neither_a_bot_nor_a_replay_and_prefers_the_recent(
     ]
     shop.apply(*listens)
     shop.apply(*[event("bot", "spam") for _ in range(500)], *listens[3:] * 20)
-    assert refresh_trending(store, Catalogue()).tracks == ["today", "spam", "last year"]
+    assert refresh_trending(store, Catalogue()).tracks == ["today", "last year", "spam"]
 
 
 def test_a_user_of_unknown_tracks_gets_trending_until_the_next_refit(fitted):
