@@ -39,7 +39,8 @@ def models(settings: "Settings", context: typer.Context, as_json: AsJson = False
         new, old = (
             "-" if value is None else f"{value:.4f}" for value in (info.quality, info.previous_quality)
         )
-        verdict = "serving" + ", held" * edition.held if info.version == edition.model else info.verdict
+        past = "rolled back" if info.rolled_back else info.verdict
+        verdict = "serving" + ", held" * edition.held if info.version == edition.model else past
         sizes = f"{info.users:>11,}{info.tracks:>11,}"
         print(f"{info.version:>8}  {info.fitted:<24}{sizes}{new:>9}{old:>10}  {verdict}")
 

@@ -17,7 +17,7 @@ def mend(store: Store, publisher: Publisher, lease: Lease) -> None:
     """Serve the newest model that is whole. If there is none, lists are trending until the next refit."""
     models = store.models
     if models.damaged():
-        for version in [info.version for info in reversed(models.index().values()) if info.served]:
+        for version in reversed(models.trusted()):
             with suppress(DamagedModel):
                 info, data = models.load(version)
                 logger.warning("Serving model %d in place of a damaged one.", version)

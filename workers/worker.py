@@ -65,9 +65,10 @@ class Worker(Service):
         try:
             with self.store.reaching(), Lease(self) as lease:
                 models = self.store.models
-                kept = [info.version for info in models.index().values() if info.served]
+                index, serving = models.index(), models.edition().model
+                kept = [info.version for info in index.values() if info.served]
                 if version is None:
-                    version = max((number for number in kept if number < models.edition().model), default=0)
+                    version = max((number for number in models.trusted() if number < serving), default=0)
                 if version not in kept:
                     stored = ", ".join(map(str, kept)) or "none"
                     raise SegueError(
@@ -75,6 +76,8 @@ class Worker(Service):
                     )
                 info, data = models.load(version)
                 serve(self.store, self._publisher, lease, info, Model.load(data), held=True)
+                for number in {serving, version} & index.keys():
+                    models.mark_rolled_back(index[number], number != version)
                 republish(self.store, self._publisher, lease, self._reporter(lease))
                 return info
         finally:

@@ -37,6 +37,7 @@ class ModelInfo(msgspec.Struct, kw_only=True):
     previous_quality: float | None  # nor the model then serving had seen.
     digest: str = ""
     chunks: int = 0
+    rolled_back: bool = False  # An operator turned away from it, so nothing goes back to it unasked.
 
 
 class RefitState(msgspec.Struct):
@@ -145,8 +146,18 @@ class ModelStore:
         self._redis.unlink(key)  # What a refit that was killed left behind.
         for number, start in enumerate(starts):
             self._redis.hset(key, str(number), data[start : start + CHUNK_BYTES])
-        self._redis.hset(self._keys.models, str(info.version), msgspec.json.encode(info))
+        self._describe(info)
         return info
+
+    def mark_rolled_back(self, info: ModelInfo, rolled_back: bool) -> None:
+        self._describe(msgspec.structs.replace(info, rolled_back=rolled_back))
+
+    def _describe(self, info: ModelInfo) -> None:
+        self._redis.hset(self._keys.models, str(info.version), msgspec.json.encode(info))
+
+    def trusted(self) -> list[int]:
+        """The versions that have been served and not rolled back from, oldest first."""
+        return [version for version, info in self.index().items() if info.served and not info.rolled_back]
 
     def load(self, version: int) -> tuple[ModelInfo, bytes]:
         if (info := self.index().get(version)) is None:
@@ -164,9 +175,9 @@ class ModelStore:
 
     def prune(self) -> None:
         serving, index = self.edition().model, self.index()
-        served = [version for version, info in index.items() if info.served]
+        dropped = [version for version, info in index.items() if info.rolled_back]
         refused = [version for version, info in index.items() if not info.served]
-        for version in served[:-KEPT_MODELS] + refused[:-KEPT_REFUSALS]:
+        for version in self.trusted()[:-KEPT_MODELS] + dropped[:-1] + refused[:-KEPT_REFUSALS]:
             if version != serving:
                 self._redis.unlink(self._keys.model(version))
                 self._redis.hdel(self._keys.models, str(version))

@@ -139,6 +139,17 @@ def test_rollback_republishes_and_holds_until_released(store):
         thread.join()
 
 
+def test_a_model_that_was_rolled_back_from_is_passed_over_and_does_not_push_out_good_ones(store):
+    shop = Workshop(store)
+    shop.apply(*two_groups())
+    shop.refit()
+    for _ in range(3):
+        shop.refit()
+        assert Worker(shop.settings).roll_back().version == 1
+        store.models.release()
+    assert Worker(shop.settings).roll_back(4).version == 4
+
+
 def albums():
     """Generated: users play whole albums in order, so neighbours say nearly everything."""
     chance, events = np.random.default_rng(0), []

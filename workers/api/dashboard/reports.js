@@ -41,7 +41,7 @@ export function showModels(models, serving) {
     cell(when(model.fitted)),
     quality(model.quality),
     quality(model.previous_quality),
-    cell(model.serving ? span("chip good", "serving") : span(model.served ? "quiet" : "bad", model.verdict)),
+    cell(model.serving ? span("chip good", "serving") : span(model.served ? "quiet" : "bad", model.rolled_back ? "rolled back" : model.verdict)),
   ]);
 }
 
