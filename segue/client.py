@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
+from uuid import UUID
 
 import msgspec
 
@@ -162,15 +163,27 @@ class Client:
         if moment is None:
             moment = now / 1e6
         elif isinstance(moment, datetime):
-            moment = moment.astimezone().isoformat()
+            if moment.tzinfo is None:  # datetime.now() would be local time, and utcnow() UTC.
+                raise InvalidEvent(
+                    "`time` is a datetime without a zone: use datetime.now(UTC), or set tzinfo"
+                )
+            moment = moment.isoformat()
         try:
-            message: Any = msgspec.convert({**fields, "time": moment}, shape)
+            plain = {name: _plain(value) for name, value in {**fields, "time": moment}.items()}
+            message: Any = msgspec.convert(plain, shape)
             msgspec.json.encode(message)  # Refuses text that is not Unicode.
-        except (msgspec.ValidationError, UnicodeError) as error:
+        except (msgspec.ValidationError, UnicodeError, TypeError) as error:
             raise InvalidEvent(str(error)) from None
         if reader:
             reader.check(message, now)
         return message
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars and UUIDs, as the values that they stand for."""
+    if isinstance(value, UUID):
+        return str(value)
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _parse(stored: bytes | None) -> TrackList:

@@ -16,14 +16,15 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from segue.codes import BUILT_IN
 from segue.errors import InvalidSettings
 from segue.recipe import DEFAULT_LISTS, ListSpec, Name, Recipe, Strict
-from segue.settings_file import read_settings
+from segue.settings_file import read_settings, read_variables
 
 FILE_NAME = "segue.toml"
+STARTED_WITH = "started_with"
 STACK_DIRECTORY = Path("segue-data")
 # The settings that say where a deployment is, which a throwaway stack must not take over.
 DEPLOYMENT = {"kafka", "redis", "prefix", "sources", "kafka_api_version"}
@@ -265,13 +266,19 @@ class _Variables(BaseSettings, Settings):
     model_config = SettingsConfigDict(env_prefix="SEGUE_", env_nested_delimiter="__", env_ignore_empty=True)
 
 
-def load_settings(flags: Mapping[str, Any] | None = None, files: Sequence[Path] | None = None) -> Settings:
-    """Read the settings. A later file overrides an earlier one, and flags that are None were not given."""
-    layers = [read_settings(path) for path in (settings_files() if files is None else files)]
-    try:
-        layers.append(EnvSettingsSource(_Variables)())
-    except SettingsError as error:
-        raise InvalidSettings(f"A SEGUE_ variable must hold JSON: {error}.") from None
+def load_settings(
+    flags: Mapping[str, Any] | None = None, files: Sequence[Path] | None = None, *, afresh: bool = False
+) -> Settings:
+    """Read the settings. A later file overrides an earlier one, and flags that are None were not given.
+
+    `afresh` leaves out what a file says that the last `segue up` was started with.
+    """
+    layers = []
+    for path in settings_files() if files is None else files:
+        layers.append(given := read_settings(path))
+        if isinstance(started_with := given.pop(STARTED_WITH, None), dict) and not afresh:
+            layers.append(started_with)
+    layers.append(read_variables(_Variables, merged(*layers).get("lists")))
     layers.append({name: value for name, value in (flags or {}).items() if value is not None})
     return _validated(merged(*layers))
 

@@ -1,11 +1,39 @@
-"""Reads and writes the TOML file of settings."""
+"""Where settings are kept: the TOML file, and the environment."""
 
+import difflib
+import logging
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
 from segue.errors import InvalidSettings
+from segue.recipe import DEFAULT_LISTS
+
+logger = logging.getLogger(__name__)
+
+
+def read_variables(shape: type[BaseSettings], lists: Any) -> dict[str, Any]:
+    """`lists` is the files' table of that name. A shell can spell the list for-you only as FOR_YOU."""
+    try:
+        found = EnvSettingsSource(shape)()
+    except SettingsError as error:
+        raise InvalidSettings(f"A SEGUE_ variable must hold JSON: {error}.") from None
+    if isinstance(found.get("lists"), dict):
+        known = [*DEFAULT_LISTS, *(lists if isinstance(lists, dict) else ())]
+        spelled = {name.lower().replace("-", "_"): name for name in known}
+        found["lists"] = {spelled.get(name, name): spec for name, spec in found["lists"].items()}
+    # Other SEGUE_ variables are no error: Kubernetes sets some for a service named segue.
+    names = [f"SEGUE_{name.upper()}" for name in shape.model_fields]
+    for given in {name.upper().partition("__")[0] for name in os.environ if name.startswith("SEGUE_")} - {
+        *names
+    }:
+        if close := difflib.get_close_matches(given, names, 1, 0.9):
+            logger.warning("%s is not a setting, and is ignored. Did you mean %s?", given, close[0])
+    return found
 
 
 def read_settings(path: Path) -> dict[str, Any]:

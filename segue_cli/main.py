@@ -1,6 +1,7 @@
 """The entry point."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -56,6 +57,21 @@ _COMMANDS = {
 for name, command in _COMMANDS.items():
     app.command(name)(command)
 app.add_typer(models.app, name="models")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("segue"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ _FLAGS = {
 }
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+def with_settings(command: Callable[..., None], afresh: bool = False) -> Callable[..., None]:
     """Replace a command's `settings` parameter with the flags that make it."""
 
     @functools.wraps(command)
@@ -37,7 +37,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         if config:
             os.environ["SEGUE_CONFIG"] = str(config)
         flags = merged({"kafka": kafka, "redis": redis}, *map(_assignment, assignments or ()))
-        command(settings=load_settings(flags), **rest)
+        command(settings=load_settings(flags, afresh=afresh), **rest)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     own = [

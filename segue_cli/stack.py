@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,7 +61,7 @@ def _check_access(settings: "Settings") -> None:
     listen(settings.http, api_key(settings)).close()
 
 
-@with_settings
+@partial(with_settings, afresh=True)
 def up(
     settings: "Settings",
     directory: Annotated[Path, typer.Option("--dir", help="Where the data is kept.")] = Path("segue-data"),
@@ -71,7 +72,7 @@ def up(
 ) -> None:
     """Run a durable stack on this machine: Apache Kafka, Redis and Segue's processes."""
     from segue.broker import Topics
-    from segue.settings import ACCESS, FILE_NAME, STACK_DIRECTORY, Settings, load_settings
+    from segue.settings import ACCESS, FILE_NAME, STARTED_WITH, Settings, load_settings
     from segue.settings_file import write_settings
     from segue_cli.local.directory import StackDirectory
     from segue_cli.local.ports import HOST
@@ -82,7 +83,8 @@ def up(
         file = home.path / FILE_NAME
         given = settings.model_dump(exclude_unset=True)
         files = [file] if file.exists() else []
-        settings = Settings(**load_settings(given, files).model_dump(exclude_unset=True, exclude=ACCESS))
+        settings = load_settings(given, files, afresh=True)
+        settings = Settings(**settings.model_dump(exclude_unset=True, exclude=ACCESS))
         if servers_only and not http and "http" in (kept := load_settings({}, files)).model_fields_set:
             http = kept.http  # A `segue serve` may still be running there.
         settings = settings.changed(http=http or f"http://{HOST}:{home.port('http')}")
@@ -98,13 +100,25 @@ def up(
         if not servers_only:
             say("Starting Segue.")
             start_segue(supervisor, settings, home.path)
-        write_settings(file, addresses)
+        write_settings(file, {**addresses, STARTED_WITH: _beyond_the_file(settings, file)})
         print(f"Ready. Kafka is at {kafka.address} and Redis at {redis.url}. Ctrl-C stops everything.")
         where = "`segue serve` will listen on" if servers_only else "The dashboard and the HTTP API are at"
         print(f"{where} {settings.http}")
-        if home.path != STACK_DIRECTORY.absolute():
-            print(f"Other commands find this stack with SEGUE_CONFIG={file}")
+        found = load_settings(afresh=True)
+        if (found.kafka, found.redis) != (settings.kafka, settings.redis):
+            print(f"Other commands here use other servers. They find this stack with SEGUE_CONFIG={file}")
         sys.stdout.flush()
         while True:
             supervisor.check()
             time.sleep(0.2)
+
+
+def _beyond_the_file(settings: "Settings", file: Path) -> dict[str, Any]:
+    """What flags, variables and other files gave the stack, which its clients must know too. No secrets."""
+    from segue.settings import ACCESS, DEPLOYMENT
+    from segue.settings_file import read_settings
+
+    own = read_settings(file) if file.exists() else {}
+    private = (DEPLOYMENT | ACCESS) - {"prefix", "sources"}
+    given = settings.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude=private)
+    return {name: value for name, value in given.items() if own.get(name) != value}

@@ -147,7 +147,7 @@ class ProgressStore:
             elif time.monotonic() - moved > STALL_SECONDS:
                 raise Unavailable(
                     f"No stream processor has applied anything for {STALL_SECONDS} seconds. What was sent "
-                    "waits in Kafka. Start `segue stream`, and repeat this: nothing will count twice."
+                    "is safe in Kafka and need not be sent again. It is applied once `segue stream` runs."
                 )
             time.sleep(0.01)
 

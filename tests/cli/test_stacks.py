@@ -78,9 +78,12 @@ def test_the_demo_replays_a_file():
 def test_up_keeps_everything_over_a_stop_and_a_start(tmp_path):
     config = Path("my stack/segue.toml")
     with (
-        running("up", "--dir", "my stack", ready="Ready", stop_with=signal.SIGTERM),
+        running(
+            "up", "--dir", "my stack", "--set", "scores.karaoke=4", ready="Ready", stop_with=signal.SIGTERM
+        ),
         Deployment(load_settings(files=[config]), tmp_path) as app,
     ):
+        assert app.settings.scores["karaoke"] == 4
         app.send(two_groups())
         eventually(lambda: app.list("jazz0").get("source") == "personal")
         app.send(event("jazz0", "metal-1", "block"))
@@ -88,7 +91,7 @@ def test_up_keeps_everything_over_a_stop_and_a_start(tmp_path):
         before = app.list("jazz0")
         about = httpx.get(f"{app.settings.http}/v1/about", trust_env=False, timeout=60).json()
         assert (about["demo"], "http" in app.settings.model_fields_set) == (False, True)
-    config.write_text(config.read_text() + "refit_growth = 0\n")
+    config.write_text("refit_growth = 0\n" + config.read_text())
     with (
         running("up", "--dir", "my stack", ready="Ready", stop_with=signal.SIGINT),
         Deployment(load_settings(files=[config]), tmp_path) as app,

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 from deployment import eventually
 from listening import event, two_groups
@@ -21,10 +22,12 @@ def test_sending_and_reading(deployment):
         client.send(
             "7", "jazz-2", played_ms=200_000, duration_ms=200_000, time=datetime(2020, 1, 1, tzinfo=UTC)
         )
+        client.send(np.str_("numpy"), np.int64(5), "rate", rating=np.float32(4))
         client.send_many(event("bulk", "x" * 500 + str(n)) for n in range(3000))
         client.flush()
         deployment.settle()
         assert (client.recommend(7).events, client.recommend("bulk", "up-next").events) == (201, 3000)
+        assert client.recommend("numpy").events == 1
         assert eventually(lambda: client.recommend("nobody").tracks)
         assert client.recommend("nobody").source == "trending"
 
@@ -63,6 +66,11 @@ def test_an_unreachable_server_is_named_and_the_events_come_back():
 def test_a_bad_event_is_refused_at_once(arguments, reason):
     with pytest.raises(segue.InvalidEvent, match=reason):
         segue.Client(kafka="127.0.0.1:0").send(*arguments)
+
+
+def test_a_datetime_without_a_zone_is_refused():
+    with pytest.raises(segue.InvalidEvent, match="without a zone"):
+        segue.Client(kafka="127.0.0.1:0").send("u", "t", "play", time=datetime(2026, 1, 1))
 
 
 def test_the_client_loads_neither_numba_nor_faust():

@@ -27,6 +27,19 @@ def test_lists_are_added_changed_and_dropped_one_by_one():
     assert load_settings({"lists": {"up-next": {"size": 5}}}).lists["up-next"].follows == "session"
 
 
+def test_variables_reach_lists_with_hyphens_and_a_misspelt_one_is_named(monkeypatch, caplog):
+    monkeypatch.setenv("SEGUE_LISTS__FOR_YOU__SIZE", "5")
+    monkeypatch.setenv("SEGUE_FACTOR", "3")
+    monkeypatch.setenv("SEGUE_SERVICE_HOST", "x")
+    assert {name: spec.size for name, spec in load_settings().lists.items()} == {"for-you": 5, "up-next": 50}
+    assert caplog.messages == ["SEGUE_FACTOR is not a setting, and is ignored. Did you mean SEGUE_FACTORS?"]
+
+
+def test_clients_get_what_a_stack_was_started_with_and_its_next_start_does_not():
+    Path("segue.toml").write_text("factors = 3\n[started_with]\nfactors = 4\n")
+    assert (load_settings().factors, load_settings(afresh=True).factors) == (4, 3)
+
+
 def test_a_child_process_gets_the_same_settings(monkeypatch):
     settings = Settings(factors=3, scores={"Karaoke": 2}, lists={"Radio": {"size": 7}}, prefix="007")
     for name, value in settings.as_variables().items():
