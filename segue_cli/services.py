@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -60,7 +62,7 @@ def refit(
             )
         return
     start_logging(service=True, log_format=settings.log_format)
-    os.nice(10)  # Where they share CPUs, fresh lists come before the next model.
+    _yield_cpu()
     worker = Worker(settings)
     start_probes(worker)
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -104,3 +106,11 @@ def health(
     if not any(name.startswith(f"{socket.gethostname()}:") for name in running):
         raise SegueError(f"No `segue {role}` on this host has been heard from lately.")
     print("ok")
+
+
+def _yield_cpu() -> None:
+    """Where they share CPUs, fresh lists come before the next model."""
+    niceness = os.nice(15)
+    if os.getsid(0) == os.getpid():  # Linux may share the CPUs out by session first, and then by process.
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(niceness))
