@@ -7,6 +7,7 @@ import os
 import random
 from itertools import islice
 
+import pytest
 from faults.campaign import BOT, TUNING, Plan, Round, run_campaign
 from faults.kinds import OF_REDIS, OF_THE_DATA, OF_THE_REFIT, OF_THE_STREAM
 
@@ -31,6 +32,7 @@ def rounds(chance):
         yield Round(kinds + [BOT] * (number == ROUNDS // 2), [] if of_redis else [next(refit)])
 
 
+@pytest.mark.timeout(3600)
 def test_200_faults_over_a_million_events_and_a_bot_with_a_million_more(tmp_path):
     seed = int(os.environ.get("FAULT_SEED", 0))
     faults = list(rounds(random.Random(seed)))
