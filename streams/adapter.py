@@ -61,6 +61,7 @@ def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int
 
     transport = type("Transport", (driver.Transport,), {"Consumer": Consumer})
     app.transport = transport(app.conf.broker_consumer, app)
+    app._create_directories = lambda: None  # type: ignore[method-assign]  # For tables, which go unused.
 
 
 def waiting(topic: Any) -> list[Fetch]:

@@ -88,4 +88,5 @@ def test_a_processor_listens_on_no_port_and_stops_cleanly(deployment):
     stream.stop()
     assert stream.ending == "exited with status 0"
     assert "Traceback" not in stream.output()
+    assert not list(deployment.directory.glob("*-data"))
     assert not deployment.store.progress.running("stream")
