@@ -11,7 +11,7 @@ import pytest
 from faults.campaign import BOT, TUNING, Plan, Round, run_campaign
 from faults.kinds import OF_REDIS, OF_THE_DATA, OF_THE_REFIT, OF_THE_STREAM
 
-ROUNDS, DATA_FAULTS_A_ROUND = 24, 6
+ROUNDS, DATA_FAULTS_A_ROUND = 18, 9
 ADD, REMOVE = "add a processor", "remove a processor"
 
 

@@ -9,7 +9,7 @@ from faults.traffic import Traffic
 
 from segue.errors import Unavailable
 
-PATIENCE = 180
+PATIENCE = 600  # After a first refit that had to compile its kernels, the worker rests for minutes.
 
 
 class Rig(Deployment):
