@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
@@ -14,7 +14,7 @@ from uuid import UUID
 import msgspec
 
 from segue.connection import AsyncReader, reaching_redis
-from segue.directives import CatalogueReader, Entry, SetRules
+from segue.directives import CatalogueReader, NewEntry, SetRules
 from segue.errors import InvalidEvent, SegueError
 from segue.events import EventReader, Message, checked_id
 from segue.outcomes import Outcome, outcome_rates
@@ -59,11 +59,11 @@ class Client:
 
     def send_many(self, events: Iterable[Mapping[str, Any]]) -> None:
         """Queue events in bulk. If one is invalid, none is sent."""
-        self._sender.send([self._checked(event, Message, self._reader) for event in events])
+        self._sender.send([self._checked(event, Message, self._reader) for event in _many(events)])
 
     def update_catalogue(self, entries: Iterable[Mapping[str, Any]]) -> None:
-        """Queue entries with a `track`, and any of `title`, `artist`, `tags` and `available`."""
-        checked = [self._checked(entry, Entry, _CATALOGUE) for entry in entries]
+        """Queue entries with a `track`, any of `title`, `artist`, `tags` and `available`, and no other."""
+        checked = [self._checked(entry, NewEntry, _CATALOGUE) for entry in _many(entries)]
         self._sender.send(checked, topic=self.settings.catalogue_topic)
 
     def set_rules(
@@ -71,21 +71,28 @@ class Client:
     ) -> None:
         """Queue a user's own tag rules. They replace any earlier ones, and apply to all their lists."""
         rules = {"allowed_tags": allowed_tags, "excluded_tags": excluded_tags}
-        self._sender.send([self._checked({"user": checked_id(user, "user"), "rules": rules}, SetRules, None)])
+        self._sender.send([self._checked({"user": _user_id(user), "rules": rules}, SetRules, None)])
 
-    def forget(self, user: str | int) -> None:
-        """Erase a user, and return once that is done. Events that they send afterwards count again."""
+    def forget(self, user: str | int) -> bool:
+        """Erase a user, and return once that is done. Events that they send afterwards count again.
+
+        Returns whether Segue held a history or rules under that id. The erasure is made either way.
+        """
         from segue.erasure import erasure_now, send_erasure
 
+        user = _user_id(user)
         self.flush()
-        send_erasure(self._sender, erasure_now(self._store, checked_id(user, "user")))
+        with self._store.reaching():
+            known = self._store.users.holds(user)
+        send_erasure(self._sender, erasure_now(self._store, user))
         self.flush(applied=True)
+        return known
 
     def export(self, user: str | int) -> dict[str, Any]:
         """Everything held about a user: `events`, `rules`, `lists`, and when they were last `forgotten`."""
         from segue.export import user_data  # It loads Numba, which an app that only reads lists is spared.
 
-        return user_data(self._store, user)
+        return user_data(self._store, _user_id(user))
 
     def flush(self, applied: bool = False) -> None:
         """Return once Kafka has everything sent so far, or raise DeliveryFailed.
@@ -154,7 +161,7 @@ class Client:
             raise SegueError(
                 f"There is no list {name!r}. The lists are {', '.join(self.settings.enabled_lists)}."
             )
-        return self._keys.user(checked_id(user, "user"), name)
+        return self._keys.user(_user_id(user), name)
 
     def _checked(self, fields: Mapping[str, Any], shape: type, reader: RecordReader[Any] | None) -> Any:
         with self._clock:  # Two events never share a stamp, or they would be one event.
@@ -177,6 +184,23 @@ class Client:
         if reader:
             reader.check(message, now)
         return message
+
+
+def _user_id(given: object) -> str:
+    """The text of 8.0 or of b"8" would be another user's id, so only text and whole numbers pass."""
+    user = given if type(given) is str else _plain(given)
+    if isinstance(user, bool) or not isinstance(user, str | int):
+        raise InvalidEvent(f"`user` must be text, an integer or a UUID, not {type(given).__name__}")
+    return checked_id(user, "user")
+
+
+def _many(members: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    if isinstance(members, Mapping) or not isinstance(members, Iterable):
+        raise InvalidEvent(f"expected a list of dicts, not one {type(members).__name__}")
+    for member in members:
+        if not isinstance(member, Mapping):
+            raise InvalidEvent(f"expected a list of dicts, but it holds a {type(member).__name__}")
+        yield member
 
 
 def _plain(value: Any) -> Any:

@@ -27,6 +27,10 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     time: str | float | None = None
 
 
+class NewEntry(Entry, forbid_unknown_fields=True, gc=False):
+    """An entry from a sender who can be told of a misspelt field."""
+
+
 class CatalogueReader(RecordReader[tuple[Entry, int]]):
     """Gives each entry with its ids as text, and its time."""
 

@@ -240,6 +240,10 @@ class UserStore:
         marked = self._redis.smismember(self._keys.forgotten, users) if users else ()
         return list(compress(users, marked))
 
+    def holds(self, user: str) -> bool:
+        """Whether there is a history or rules under this id."""
+        return any(self.read([user]).histories) or bool(self.own_rules([user]))
+
     def own_rules(self, users: Sequence[str]) -> dict[str, tuple[bytes, int]]:
         """The rules of each of these users who has some, with their time."""
         pipeline = self._redis.pipeline(transaction=False)

@@ -94,7 +94,8 @@ def test_the_catalogue_and_a_users_rules_shape_their_list(stack):
 def test_a_user_is_exported_and_erased(stack):
     send(stack, "events", event("leaving/now", "jazz-1"))
     assert [e["track"] for e in get(stack, "user", user="leaving/now")["events"]] == ["jazz-1"]
-    assert send(stack, "user", None, "DELETE", user="leaving/now") == {"erased": "leaving/now"}
+    assert send(stack, "user", None, "DELETE", user="leaving/now") == {"erased": "leaving/now", "known": True}
+    assert send(stack, "user", None, "DELETE", user="never here")["known"] is False
     left = get(stack, "user", user="leaving/now")
     assert (left["events"], left["lists"]) == ([], {})
 

@@ -34,6 +34,7 @@ def test_a_bad_body_names_its_field(serve, store):
         ("events", [PLAY, 7], "body", 1),
         ("events", [PLAY] * (MAX_BATCH + 1), "body", None),
         ("catalogue", [{"track": "t", "tags": ["a", ""]}], "tags", 0),
+        ("catalogue", {"track": "t", "availabe": False}, "availabe", None),
         ("recommend", {"user": "u", "k": 1001}, "k", None),
         ("recommend", {"user": "u", "name": "nothing"}, "name", None),
         ("recommend", {"user": "u", "exclud": []}, "exclud", None),
@@ -53,9 +54,14 @@ def test_a_bad_parameter_is_named(serve, store):
         "lists/history?user=u": (404, "name"),
         "similar-tracks?track=t&k=0": (422, "k"),
         "similar-users?user=u&metric=taxi": (422, "metric"),
+        "lists/for-you?user=a&user=b": (422, "user"),
+        "lists/for-you?user=3&k=2": (422, "k"),
+        "explain?user=u&track=t&list=up-next": (422, "list"),
         "nothing": (404, None),
     }.items():
         assert fault(http.get(f"/v1/{path}")) == expected, path
+    assert fault(http.delete("/v1/user?user=a&user=b")) == (422, "user")
+    assert http.get("/v1/users?limit=3").status_code == 200
 
 
 def test_an_unreadable_or_oversized_body_is_refused(serve, store):

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import uuid
 from datetime import UTC, datetime
 
 import numpy as np
@@ -76,3 +77,29 @@ def test_a_datetime_without_a_zone_is_refused():
 def test_the_client_loads_neither_numba_nor_faust():
     program = "import sys, segue; segue.Client; print({'numba', 'faust'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("user", [8.0, np.float64(8), b"9", ["a"], None, True])
+def test_an_id_of_another_type_is_refused_by_every_method(user):
+    client = segue.Client(kafka="127.0.0.1:0", redis="redis://127.0.0.1:0")
+    for method in (client.forget, client.recommend, client.export, client.set_rules):
+        with pytest.raises(segue.InvalidEvent, match="`user` must be"):
+            method(user)
+    with pytest.raises(segue.InvalidEvent, match="user"):
+        client.send(user, "t", "play")
+
+
+def test_numpy_ids_and_uuids_are_their_text(store):
+    client = segue.Client(store.settings)
+    for user in (np.int64(8), np.str_("ann"), uuid.uuid4()):
+        assert client.export(user)["user"] == str(user)
+
+
+def test_a_batch_of_the_wrong_shape_is_refused():
+    client = segue.Client(kafka="127.0.0.1:0")
+    for method in (client.send_many, client.update_catalogue):
+        for batch in ({"track": "t"}, ["t"], None):
+            with pytest.raises(segue.InvalidEvent, match="a list of dicts"):
+                method(batch)
+    with pytest.raises(segue.InvalidEvent, match="availabe"):
+        client.update_catalogue([{"track": "t", "availabe": False}])

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from prometheus_client import CollectorRegistry
 from starlette.types import ASGIApp
 
@@ -12,6 +12,7 @@ from workers.api.bodies import SCHEMAS
 from workers.api.guard import Guard
 from workers.api.metrics import DeploymentMetrics, RequestMeter
 from workers.api.pages import page_routes
+from workers.api.parameters import check_parameters
 from workers.api.problems import answer_problems
 
 
@@ -26,7 +27,7 @@ def build_app(backend: Backend, key: str | None) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
     )
     for part in (lists, sending, questions, reports):
-        app.include_router(part.router, prefix="/v1")
+        app.include_router(part.router, prefix="/v1", dependencies=[Depends(check_parameters)])
     app.include_router(operations.router)
     pages = page_routes()
     app.router.routes += pages

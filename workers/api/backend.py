@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Query, Request
@@ -16,6 +16,8 @@ from segue.store import Store
 from workers.api.lag import LagWatch
 from workers.api.limits import CONFIRM_SECONDS, QUEUE_SECONDS, SENDING_AT_ONCE
 
+T = TypeVar("T")
+
 
 class Backend:
     def __init__(self, settings: Settings, demo: bool) -> None:
@@ -28,20 +30,21 @@ class Backend:
         self._threads = CapacityLimiter(SENDING_AT_ONCE)
         self._turns = asyncio.Semaphore(SENDING_AT_ONCE)
 
-    async def send(self, sending: Callable[[Client], None], applied: bool = False) -> None:
+    async def send(self, sending: Callable[[Client], T], applied: bool = False) -> T:
         """Return once Kafka has what `sending` sent or, with `applied`, once the lists reflect it."""
 
-        def work() -> None:
+        def work() -> T:
             with self.client.confirmed(CONFIRM_SECONDS):
-                sending(self.client)
+                result = sending(self.client)
                 self.client.flush(applied)
+            return result
 
         try:
             await asyncio.wait_for(self._turns.acquire(), QUEUE_SECONDS)
         except TimeoutError:
             raise Unavailable("Too many requests are waiting for Kafka. Nothing was sent.") from None
         try:
-            await to_thread.run_sync(work, limiter=self._threads)
+            return await to_thread.run_sync(work, limiter=self._threads)
         finally:
             self._turns.release()
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from msgspec import Meta
 
 from segue.client import Client
-from segue.directives import Entry, TagRules
+from segue.directives import NewEntry, TagRules
 from segue.errors import InvalidEvent
 from segue.events import Message
 from workers.api.backend import Id, Segue
@@ -19,7 +19,7 @@ from workers.api.problems import Refusal
 router = APIRouter(tags=["Sending"])
 
 Events = Message | Annotated[list[Message], Meta(max_length=MAX_BATCH)]
-Entries = Entry | Annotated[list[Entry], Meta(max_length=MAX_BATCH)]
+Entries = NewEntry | Annotated[list[NewEntry], Meta(max_length=MAX_BATCH)]
 Wait = Annotated[bool, Query(description="Answer only once the stream has applied it.")]
 
 
@@ -29,6 +29,7 @@ class Accepted(msgspec.Struct):
 
 class Erased(msgspec.Struct):
     erased: str
+    known: bool
 
 
 @router.post("/events", **described(Accepted, Events, 202))
@@ -62,9 +63,9 @@ async def set_rules(
 
 @router.delete("/user", **described(Erased))
 async def forget(segue: Segue, user: Id) -> Response:
-    """Erase a user, and answer once that is done."""
-    await segue.send(lambda client: client.forget(user))
-    return reply(Erased(user))
+    """Erase a user, and answer once that is done. `known` says whether they had a history or rules."""
+    known = await segue.send(lambda client: client.forget(user))
+    return reply(Erased(user, known))
 
 
 def _in_bulk(send: Callable[[Client, Iterable[Any]], None], batch: Sequence[Any]) -> Callable[[Client], None]:
