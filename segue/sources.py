@@ -35,7 +35,9 @@ class SourceReader(RecordReader[Event | None]):
 
 
 def _follow(value: Any, path: str) -> Any:
-    """The value at a dotted path, where a number indexes an array, or None."""
+    """The value at a dotted path, where a number indexes an array, or None. The empty path leads nowhere."""
+    if not path:
+        return None
     while path:
         if isinstance(value, dict) and path in value:  # Flattened JSON has dots in its keys.
             return value[path]

@@ -150,3 +150,8 @@ def test_a_dry_run_shows_what_the_stream_then_does(deployment, topic, capsys):
     eventually(lambda: deployment.store.progress.read().offsets.get((topic, 0)) == 3)
     assert deployment.list("ann")["events"] == 1
     assert [(found["topic"], found["offset"]) for found in deployment.rejected()] == [(topic, 2)]
+
+
+def test_an_empty_path_switches_a_field_off():
+    value = {"user": "ann", "track": "t", "action": "play", "rating": "PG-13", "count": 9}
+    assert read(value, fields={"rating": "", "count": ""}) == [("ann", "t", "play", NOW, 1)]
