@@ -28,15 +28,23 @@ def export(
     ] = None,
     user: Annotated[str | None, typer.Option(help="Only this user.")] = None,
     given: Annotated[
-        Format | None, typer.Option("--format", help="Default: by the file's suffix, else jsonl.")
+        Format | None, typer.Option("--format", help="Default: by the file's suffix, or jsonl without one.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a backup even by one of under half its size.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write the lossless backup, one user's data, or a table of events, lists or factors."""
     from segue.events import checked_id
     from segue.store import Store
 
-    kind = given or _SUFFIXES.get(Path(file.lower().removesuffix(".gz")).suffix, "jsonl")
+    suffix = Path(file.lower().removesuffix(".gz")).suffix
+    if suffix and suffix not in _SUFFIXES and not given:
+        raise SegueError(
+            f"Segue does not write {suffix} files. End the name in {', '.join(_SUFFIXES)}, or give --format."
+        )
+    kind = given or _SUFFIXES.get(suffix, "jsonl")
     if kind == "json" and (user is None or what):
         raise SegueError("JSON holds everything about one --user. For anything else, name the file .jsonl.")
     if what == "backup" and kind != "jsonl":
@@ -51,17 +59,20 @@ def export(
             raise SegueError(
                 f"This Redis holds nothing under the prefix {settings.prefix}. Nothing was written."
             )
-        counts = _write(
-            store, file, what or ("events" if kind in ("csv", "parquet") else "backup"), kind, user
-        )
+        if user is not None and not store.users.holds(user):
+            say(f"Segue holds no events or rules of the user {plain(user)}: check its spelling.")
+        what = what or ("events" if kind in ("csv", "parquet") else "backup")
+        counts = _write(store, file, what, kind, user, force)
     if as_json:
-        print_json(counts)
+        print_json(counts if what == "backup" else {"table": what, **counts})
     else:
         told = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
-        (say if file == "-" else print)(f"Wrote {'standard output' if file == '-' else plain(file)}; {told}.")
+        content = "the user's data" if kind == "json" else f"the {what}" + " table" * (what != "backup")
+        place = "standard output" if file == "-" else plain(file)
+        (say if file == "-" else print)(f"Wrote {content} to {place}; {told}.")
 
 
-def _write(store: "Store", name: str, what: str, kind: str, user: str | None) -> dict[str, Any]:
+def _write(store: "Store", name: str, what: str, kind: str, user: str | None, force: bool) -> dict[str, Any]:
     import msgspec
 
     from segue.codes import BUILT_IN
@@ -69,7 +80,8 @@ def _write(store: "Store", name: str, what: str, kind: str, user: str | None) ->
     from segue.export.backup import Backup
     from segue.export.writing import output, write_tables
 
-    with output(name) as file, progress() as report:
+    keep_larger = what == "backup" and kind == "jsonl" and not force
+    with output(name, keep_larger) as file, progress() as report:
         if kind == "json" and user is not None:
             data = user_data(store, user)
             file.write(msgspec.json.format(msgspec.json.encode(data)) + b"\n")

@@ -21,10 +21,13 @@ _NOT_KEPT_AS_TEXT = r"(?i)^(\P{L}|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug
 
 
 @contextmanager
-def output(name: str) -> Iterator[IO[bytes]]:
-    """`-` is standard output, and a name that ends in .gz is compressed."""
+def output(name: str, keep_larger: bool = False) -> Iterator[IO[bytes]]:
+    """`-` is standard output, and a name that ends in .gz is compressed.
+
+    With `keep_larger`, a file is not replaced by one of under half its size.
+    """
     try:
-        with _opened(name) as file:
+        with _opened(name, keep_larger) as file:
             if name.lower().endswith(".gz"):
                 with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed:
                     yield cast(IO[bytes], packed)
@@ -37,7 +40,7 @@ def output(name: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _opened(name: str) -> Iterator[IO[bytes]]:
+def _opened(name: str, keep_larger: bool) -> Iterator[IO[bytes]]:
     path = Path(name)
     if name == "-":
         yield sys.stdout.buffer
@@ -53,6 +56,12 @@ def _opened(name: str) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(handle)
+            new, old = Path(draft).stat().st_size, path.stat().st_size if path.exists() else 0
+            if keep_larger and 2 * new < old:
+                raise SegueError(
+                    f"{name} has {old:,} bytes and the new backup only {new:,}, so it was left as it is. "
+                    "If Redis lost its data, restore from that file. To replace it, add --force."
+                )
             Path(draft).replace(path)
         finally:
             Path(draft).unlink(missing_ok=True)

@@ -170,4 +170,26 @@ def test_lists_factors_and_one_users_data(store, cli):
 
     cli(store.settings, "export", "jazz1.json", "--user", "jazz1")
     assert json.loads(Path("jazz1.json").read_text())["lists"]["up-next"] == shop.list("jazz1", "up-next")
-    assert cli(store.settings, "export", "none.parquet", "--user", "nobody", "--json") == {"rows": 0}
+    assert cli(store.settings, "export", "none.parquet", "--user", "nobody", "--json") == {
+        "table": "events",
+        "rows": 0,
+    }
+
+
+def test_a_far_smaller_backup_replaces_the_last_only_by_force(store, cli):
+    Workshop(store).apply(event("ann", "t"))
+    Path("b.jsonl").write_text(good := (json.dumps(event("bob", "t")) + "\n") * 9)
+    with pytest.raises(SegueError, match="--force"):
+        cli(store.settings, "export", "b.jsonl")
+    assert Path("b.jsonl").read_text() == good
+    for flags in (["--force"], []):
+        assert cli(store.settings, "export", "b.jsonl", *flags, "--json")["events"] == 1
+
+
+def test_an_export_says_what_it_wrote_and_guesses_no_format(store, cli):
+    Workshop(store).apply(event("ann", "t"))
+    with pytest.raises(SegueError, match=r"does not write \.xlsx"):
+        cli(store.settings, "export", "b.xlsx")
+    assert "the events table" in cli(store.settings, "export", "b.txt", "--format", "csv").stdout
+    assert "check its spelling" in cli(store.settings, "export", "a.json", "--user", "an").stderr
+    assert "check its spelling" not in cli(store.settings, "export", "a.json", "--user", "ann").stderr
