@@ -1,5 +1,6 @@
 """The commands that change what Segue knows of a user or a track. Each returns once that is applied."""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,14 +19,9 @@ User = Annotated[str, typer.Argument(help="The user's id.")]
 def forget(settings: "Settings", user: User, as_json: AsJson = False) -> None:
     """Erase a user's history, rules and lists. This cannot be undone."""
     from segue.client import Client
-    from segue.events import checked_id
-    from segue.store import Store
 
-    store, user = Store(settings), checked_id(user, "user")
-    with store.reaching():
-        known = any(store.users.read([user]).histories) or bool(store.users.own_rules([user]))
     with Client(settings) as client:
-        client.forget(user)
+        known = client.forget(user)
     if as_json:
         print_json({"forgotten": user, "known": known})
     else:
@@ -68,10 +64,11 @@ def rules(
     settings: "Settings",
     user: User,
     allow: Annotated[
-        list[str] | None, typer.Option(metavar="TAG", help="A track needs one of these. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="TAG", help="A track needs one of these. Repeat, or use commas."),
     ] = None,
     exclude: Annotated[
-        list[str] | None, typer.Option(metavar="TAG", help="Leave out tracks with it. May be repeated.")
+        list[str] | None, typer.Option(metavar="TAG", help="Leave out tracks with it. Repeat, or use commas.")
     ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Remove the user's rules.")] = False,
     as_json: AsJson = False,
@@ -85,11 +82,14 @@ def rules(
 
     if clear and (allow or exclude):
         raise SegueError("--allow and --exclude replace the earlier rules, so leave out --clear.")
+    allow, exclude = _tags(allow, "--allow"), _tags(exclude, "--exclude")
     store = Store(settings)
     with Client(settings) as client, store.reaching():
         if clear or allow or exclude:
-            client.set_rules(user, allow or (), exclude or ())
+            client.set_rules(user, allow, exclude)
             client.flush(applied=True)
+        for tag in store.catalogue.unused_tags([*allow, *exclude]):
+            say(f"No track has the tag {plain(tag)}: check its spelling.")
         stored, _ = store.users.own_rules([user]).get(user, (b"{}", 0))
     own = msgspec.json.decode(stored, type=TagRules)
     if as_json:
@@ -97,3 +97,11 @@ def rules(
         return
     print(f"Allowed tags:  {', '.join(map(plain, own.allowed_tags)) or 'any'}")
     print(f"Excluded tags: {', '.join(map(plain, own.excluded_tags)) or 'none'}")
+
+
+def _tags(given: list[str] | None, flag: str) -> list[str]:
+    """Parted as a cell of a catalogue file is."""
+    tags = [tag.strip() for text in given or () for tag in re.split("[|;,]", text)]
+    if not all(tags):
+        raise SegueError(f"{flag} has a blank tag. To remove a user's rules, use --clear.")
+    return list(dict.fromkeys(tags))

@@ -83,6 +83,14 @@ class CatalogueStore:
         """Every track that has an entry. Some may come twice."""
         return (track.decode() for track, _ in self._redis.zscan_iter(self._keys.catalogue_log, count=5000))
 
+    def unused_tags(self, tags: Sequence[str]) -> list[str]:
+        """Those that no track has, in any letter case."""
+        missing = {tag.casefold() for tag in tags}
+        stored = self._redis.hscan_iter(self._keys.catalogue("tags"), count=5000)
+        while missing and (found := next(stored, None)):
+            missing -= {tag.casefold() for tag in msgspec.json.decode(found[1][_TIME_DIGITS:])}
+        return [tag for tag in tags if tag.casefold() in missing]
+
     def dated_entries(self, tracks: Sequence[str]) -> Iterator[Entry]:
         """Entries that would set each field again with its own time."""
         for track, *stored in self._stored(tracks):

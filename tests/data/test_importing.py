@@ -11,6 +11,7 @@ from partitions import held_events
 from segue import backfill, pacing, spill
 from segue.backfill import BEFORE_ERASURE, Backfill
 from segue.client import Client
+from segue.errors import SegueError
 from segue.files.options import FileOptions
 from segue.files.reader import EventFiles
 
@@ -153,3 +154,14 @@ def test_a_second_erasure_counts_though_the_first_came_from_a_clock_ahead(stack,
     assert held_events(stack.store, "skewed") == ["t"]
     assert cli(stack.settings, "forget", "skewed").stdout == "Forgot skewed.\n"
     assert held_events(stack.store, "skewed") == []
+
+
+def test_rules_part_their_tags_and_warn_of_unused_ones(stack, cli):
+    with Client(stack.settings) as client:
+        client.update_catalogue([{"track": "staged", "tags": ["Drama"]}])
+        client.flush(applied=True)
+    result = cli(stack.settings, "rules", "critic", "--exclude", "drama, horor")
+    assert "tag horor" in result.stderr and "drama" not in result.stderr
+    assert cli(stack.settings, "rules", "critic", "--json")["excluded_tags"] == ["drama", "horor"]
+    with pytest.raises(SegueError, match="blank tag"):
+        cli(stack.settings, "rules", "critic", "--allow", " ")
