@@ -12,12 +12,16 @@ from segue.events import MAX_AMOUNT, MAX_ID_LENGTH
 from segue.files import dates, numbers
 from segue.files.conventions import Convention
 from segue.files.findings import SHOWN_BAD_ROWS, BadRow, BadRows
-from segue.files.layout import Layout, tidy_name
+from segue.files.layout import Layout, refuse_rounded_ids, tidy_name
 from segue.files.meaning import Actions, Rule, plainly_valid, playback_action, rules
 from segue.files.options import NO_COLUMN, FileOptions
 from segue.files.table import BOOKKEEPING, FAULT, LINE, MEMBER, Table, first_rows, with_all
 from segue.files.times import SPREADSHEET, UNIX, TimeReader
 
+SUMMED = "summed"
+"""The column of converted events that marks those whose copies add up."""
+
+_STATES = ("rate", "collect", "uncollect", "block", "unblock")
 _NUMBERS = ("count", "rating", "played_ms", "duration_ms")
 TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
@@ -48,11 +52,8 @@ class Converter:
         self._decimal_comma = Convention(name, options.decimal_comma, self._comma_votes, numbers.QUESTION)
 
         sample = first_rows(table, layout.columns)
-        if "time" in layout.cells and self._times.looks_like_days(self._cells(sample)["time"]):
-            raise InvalidFile(
-                f"{name}: the times could be a spreadsheet's day numbers or seconds. "
-                f"Say which with --date-format {SPREADSHEET} or --date-format {UNIX}."
-            )
+        if "time" in layout.cells:
+            self._check_times(self._cells(sample)["time"], options)
         self.convert(sample)
 
     def rows(self) -> Iterator[pl.DataFrame]:
@@ -64,6 +65,7 @@ class Converter:
             actions, all_known = self._actions.read(as_text(cells["action"]))
             cells = cells.with_columns(actions)
         cells, left_out = self._without_left_out(cells)
+        refuse_rounded_ids(self.table, cells)
         values, broken = self._values(cells)
         events = self._events(values)
         now = time.time_ns() // 1000
@@ -84,7 +86,30 @@ class Converter:
             events, values = events.filter(faults.is_null()), values.filter(faults.is_null())
         if "rating" in values and "count" in values and "action" not in values:
             events = pl.concat([events, self._counted_as_well(events, values)])
-        return Converted(events, bad_rows, left_out)
+        summed = (pl.col("time") == 0) | (pl.col(SUMMED) & ~pl.col("action").is_in(_STATES))
+        return Converted(events.with_columns(summed.alias(SUMMED)), bad_rows, left_out)
+
+    def _check_times(self, sample: pl.Series, options: FileOptions) -> None:
+        name = self.table.source.name
+        if self._times.looks_like_days(sample):
+            raise InvalidFile(
+                f"{name}: the times could be a spreadsheet's day numbers or seconds. "
+                f"Say which with --date-format {SPREADSHEET} or --date-format {UNIX}."
+            )
+        if self._times.looks_like_years(sample):
+            raise InvalidFile(
+                f"{name}: the times look like years or months, which name no day. Read the rows as undated "
+                f"with --time {NO_COLUMN}, or as seconds in 1970 with --date-format {UNIX}."
+            )
+        if options.date_format is not None or options.day_first is not None or sample.dtype != pl.String:
+            return
+        doubtful = dates.short_dates(sample).filter("first")["cell"]
+        every = (dates.short_dates(self._cells(rows)["time"]) for rows in self.rows())
+        if len(doubtful) and not any((found["last"] & ~found["first"]).any() for found in every):
+            raise InvalidFile(
+                f"{name}: {doubtful[0][:80]!r} could have the year first or last. Give its pattern, as in "
+                "--date-format %y-%m-%d. If the year is last, --day-first or --month-first will do."
+            )
 
     def _cells(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The roles that any of these rows has a value for, and the user, the track and the time."""
@@ -111,9 +136,8 @@ class Converter:
             as_text(cells[role]) for role in ("user", "track", "action", "title", "artist") if role in cells
         ]
         if "time" in cells:
-            values.append(
-                self._times.read(cells["time"], self._asker(self._day_first, cells, "time")).alias("time")
-            )
+            times = self._times.read(cells["time"], self._asker(self._day_first, cells, "time"))
+            values += [times.alias("time"), self._times.days_alone(cells["time"], times).alias(SUMMED)]
         broken: list[Rule] = []
         for role in (role for role in (*_NUMBERS, "autoplay") if role in cells):
             if role == "autoplay":
@@ -159,6 +183,7 @@ class Converter:
             time="time" if "time" in values else pl.lit(0, pl.Int64),
             amount=pl.when(pl.col("action") == "rate").then(rating).otherwise(count),
             **names,
+            **{SUMMED: SUMMED if SUMMED in values else pl.lit(False)},
         )
 
     def _counted_as_well(self, events: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """Dates as people write them, taken apart."""
 
+from datetime import UTC, datetime, timedelta
+
 import polars as pl
 
 QUESTION = "could have the day or the month first{}. Say which with --day-first or --month-first."
@@ -52,6 +54,20 @@ def date_parts(cells: pl.Series) -> pl.DataFrame:
     month, day = pl.col("month"), pl.col("day")
     told = pl.col("in_doubt") & ((day > 12) != (month > 12)) & (day <= 31) & (month <= 31)
     return parts.with_columns(day_first=pl.when(told).then(day > 12))
+
+
+def short_dates(cells: pl.Series) -> pl.DataFrame:
+    """Each `cell` like 24-03-14, and whether it is a past date with the year `first`, and with it `last`."""
+    pattern = r"^\s*([0-9]{2})[-/. ]([0-9]{1,2})[-/. ]([0-9]{1,2})(?:$|[^0-9:])"
+    parts = pl.col("cell").str.extract_groups(pattern).struct.unnest()
+    found = cells.cast(pl.String).to_frame("cell").with_columns(parts).drop_nulls()
+    tomorrow = (datetime.now(UTC) + timedelta(days=1)).date()
+
+    def past(*order: str) -> pl.Expr:
+        date = pl.concat_str(order, separator="-").str.to_date("%y-%m-%d", strict=False)
+        return (date <= tomorrow).fill_null(False)
+
+    return found.select("cell", first=past("1", "2", "3"), last=past("3", "2", "1") | past("3", "1", "2"))
 
 
 def wall_times(parts: pl.DataFrame, day_first: bool | None) -> pl.Series:

@@ -12,10 +12,11 @@ from segue.files.delimited import DelimitedTable
 from segue.files.json_table import JsonTable
 from segue.files.names import ALBUMS, ARTIST_IDS, TAGS, USUAL, flagged, key
 from segue.files.options import NO_COLUMN, FileOptions
-from segue.files.table import NotEvents, Table, first_rows
+from segue.files.table import LINE, NotEvents, Table, first_rows
 
 _ID = r"^\S*\d\S*$"
 _CLOCK = r"(?i)^\d\d?:\d\d[\d:.]*( ?[ap]m)?$"
+_ROUNDED_ID = r"^\d([.,]\d+)?E\+\d\d$"
 _SHOWN_COLUMNS = 15
 
 
@@ -199,6 +200,19 @@ def _ids_saved_as_floats(table: Table, taken: dict[str, list[str]]) -> list[str]
         return []
     rows = first_rows(table, list(columns.values()))
     return [role for role, name in columns.items() if rows[name].str.contains(r"^\d+\.0$").any()]
+
+
+def refuse_rounded_ids(table: Table, cells: pl.DataFrame) -> None:
+    """A spreadsheet saves a long number as 1.23457E+15, which many different ids become."""
+    for role in ("user", "track") if isinstance(table, DelimitedTable) else ():
+        ids = cells[role].cast(pl.String)
+        if (rounded := ids.str.contains(_ROUNDED_ID)).any():
+            row = rounded.arg_true()[0]
+            raise InvalidFile(
+                f"{table.source.name}, line {cells[LINE][row]}: the {role} {ids[row]!r} is an id that a "
+                f"spreadsheet rounded, so different {role}s would be merged. "
+                "Make the file again from its source, with that column as text."
+            )
 
 
 def _joined(columns: list[str]) -> pl.Expr:

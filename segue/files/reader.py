@@ -9,7 +9,7 @@ import polars as pl
 
 from segue.errors import InvalidEvent, InvalidFile
 from segue.events import checked_id
-from segue.files.convert import Converter
+from segue.files.convert import SUMMED, Converter
 from segue.files.findings import BadRows
 from segue.files.json_table import JsonTable
 from segue.files.meaning import SCHEMA, Actions
@@ -46,13 +46,14 @@ class EventFiles:
                 yield from ((converter.table.source.name, *line) for line in converter.table.directives())
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        """Dated events in the order of the files, then the undated sums. Each call reads from the start."""
+        """Events in the order of the files, then the sums of rows without a clock time. Each call rereads."""
         self.bad_rows, self.left_out, self.fraction_read = BadRows(), Counter(), 0.0
         with closing(UndatedSums()) as undated:
             for events in self._events():
-                if events["time"].min() == 0:
-                    undated.add(events.filter(time=0))
-                    events = events.filter(pl.col("time") > 0)
+                summed, events = events[SUMMED], events.drop(SUMMED)
+                if summed.any():
+                    undated.add(events.filter(summed))
+                    events = events.filter(~summed)
                 yield from events.iter_slices(BATCH_ROWS)
             for sums in undated.sums():
                 yield from sums.iter_slices(BATCH_ROWS)

@@ -20,6 +20,10 @@ _ISO = re.compile(
 _ISO_SHAPES = 4
 _DIGIT_DATES = {"%Y%m%d": 10**4, "%Y%m%d%H%M": 10**8, "%Y%m%d%H%M%S": 10**10}
 _ROUNDED = r"^\d([.,]\d{1,5})?E\+\d\d$"  # What a spreadsheet makes of a long number.
+_CLOCK_CODE = re.compile(r"%[-_0]?[HIklMSTRXrcs+]")
+_DAY_ALONE = r"^\s*(?:(?:19|20)\d{6}(?:\.0)?|[^:]*[^\d:]\d{1,4}\.?)\s*$"
+_PLAIN_NUMBER = r"^\s*(?:\d+[.,]\d+|\d{1,3}(?:\D\d{3})+(?:[.,]\d+)?|[\d.]+[eE]\+?\d+)\s*$"
+_QUARTER_HOUR = DAY // 96  # Midnight in any zone is a multiple of it.
 _SPREADSHEET_1970 = 25_569
 _SPREADSHEET_DAYS = (32_874, 73_051)  # 1990 to 2100
 
@@ -65,6 +69,30 @@ class TimeReader:
             return False
         numbers = read_numbers(cells.drop_nulls(), True, lambda _: False)
         return not numbers.is_empty() and bool(numbers.is_between(*_SPREADSHEET_DAYS).fill_null(False).all())
+
+    def looks_like_years(self, cells: pl.Series) -> bool:
+        """Whether the cells are like 2024 or 202403, which would pass for seconds in 1970."""
+        if self._format is not None or cells.dtype.is_temporal():
+            return False
+        numbers = read_numbers(cells.drop_nulls(), True, lambda _: False).drop_nulls()
+        months = numbers.is_between(190_001, 210_012) & (numbers % 100).is_between(1, 12)
+        return not numbers.is_empty() and bool((numbers.is_between(1900, 2100) | months).all())
+
+    def days_alone(self, cells: pl.Series, times: pl.Series) -> pl.Series:
+        """Where a cell that was read as `times` names a day and no time on the clock."""
+        possible = (times % _QUARTER_HOUR == 0).fill_null(False)
+        if cells.dtype == pl.Date or not possible.any():
+            return possible
+        if cells.dtype == pl.Datetime or self._format == UNIX or _CLOCK_CODE.search(self._format or ""):
+            return possible & False
+        rows = possible.arg_true()
+        text = cells.gather(rows).cast(pl.String)
+        if self._format == SPREADSHEET:
+            return possible.scatter(rows, text.str.contains(r"^\d+([.,]0*)?$").fill_null(False))
+        if self._format is not None:
+            return possible
+        number = text.str.contains(_PLAIN_NUMBER) & ~text.str.contains(r"^\d{8}\.0$")
+        return possible.scatter(rows, (text.str.contains(_DAY_ALONE) & ~number).fill_null(False))
 
     def _from_text(self, cells: pl.Series, day_first: Callable[[int], bool]) -> pl.Series:
         """Each way of reading takes the cells that the quicker ones before it left."""

@@ -1,4 +1,4 @@
-"""Adds up rows without times, in bounded memory."""
+"""Adds up rows without times, and those with only a day, in bounded memory."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from segue.spill import Spill
 HELD_ROWS = 500_000
 PARTS = 32
 
-_KEY = ["user", "track", "action"]
+_KEY = ["user", "track", "action", "time"]
 _HASH = "hash"
 
 
@@ -35,8 +35,6 @@ def _summed(rows: pl.DataFrame) -> pl.DataFrame:
     if not repeated.any():
         return rows
     groups = rows.filter(repeated).group_by(_KEY, maintain_order=True)
-    sums = groups.agg(
-        pl.first("time"), pl.max("amount"), pl.col("title", "artist").max(), total=pl.sum("amount")
-    )
+    sums = groups.agg(pl.max("amount"), pl.col("title", "artist").max(), total=pl.sum("amount"))
     amount = pl.when(pl.col("action") == "rate").then("amount").otherwise(pl.col("total").clip(0, MAX_AMOUNT))
     return pl.concat([rows.filter(~repeated), sums.with_columns(amount=amount).drop("total")])

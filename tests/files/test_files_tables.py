@@ -252,3 +252,9 @@ def test_undated_rows_add_up_across_files_but_ratings_do_not(write, read, monkey
         expected[user, track, "play"] = expected.get((user, track, "play"), 0) + plays
     events = read(*paths, paths[0], write("user,track,rating\nu1,t1,4\nu1,t1,2\n")).events
     assert sorted(events) == sorted((*key, 0, amount) for key, amount in expected.items())
+
+
+@pytest.mark.parametrize("row", ["1.23457E+15;t", "u;1,23457E+15"])
+def test_ids_that_a_spreadsheet_rounded_stop_the_reading(write, read, small_blocks, row):
+    with pytest.raises(InvalidFile, match=r"line 52: .* a spreadsheet rounded"):
+        read(write("user;track\n" + "1e3;t\n" * 50 + row))

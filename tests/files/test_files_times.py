@@ -41,7 +41,7 @@ SPELLINGS = {
         "2025-03-14T22:00:05.000+0530",
         "2025/3/14 16:30:05",
         "14.03.2025 16:30:05",
-        "14/03/25 16:30:05",
+        "3/14/25 16:30:05",
         "March 14th, 2025 at 4:30:05 PM",
         "Fri, 14 Mar 2025 16:30:05 GMT",
         "Fri Mar 14 16:30:05 +0000 2025",
@@ -125,3 +125,37 @@ def test_spreadsheet_days_are_not_taken_for_seconds(times):
         times("45730,6875578704")
     assert times("45730,6875578704", date_format="spreadsheet") == [micros(MOMENT)]
     assert times("45730", date_format="unix") == [45_730_000_000]
+
+
+@pytest.mark.parametrize("day", ["2025-03-14", "20250314", "14.03.2025", "14 Mar 2025"])
+def test_rows_of_one_day_add_up_over_a_commands_files(write, read, day):
+    head = "user,track,action,time,count\n"
+    one = write(f"{head}u,t,play,{day},3\nu,t,play,2025-03-15,1\n" + f"u,t,collect,{day},1\n" * 2)
+    other = write(f"{head}u,t,play,{day},2\n", "more.csv")
+    start = micros("2025-03-14T00:00+05:30")
+    assert {event[2:] for event in read(one, other, time_zone="+05:30").events} == {
+        ("play", start, 5),
+        ("play", micros("2025-03-15T00:00+05:30"), 1),
+        ("collect", start, 1),
+    }
+
+
+@pytest.mark.parametrize("cell", ["2025-03-14T00:00:00Z", "1741910400", "1741910400.0", "20250314T000000Z"])
+def test_rows_at_midnight_stay_copies_of_one_event(write, read, cell):
+    assert {event[4] for event in read(write("user,track,time\n" + f"u,t,{cell}\n" * 2)).events} == {1}
+
+
+def test_a_short_year_could_be_first(times):
+    for cell in ("24-03-14", "24/03/14 10:00", "24.03.14"):
+        with pytest.raises(InvalidFile, match=r"year first or last.*--date-format"):
+            times(cell)
+    assert times("24-03-14", date_format="%y-%m-%d") == [micros("2024-03-14T00:00Z")]
+    assert times("24-03-14", day_first=True) == [micros("2014-03-24T00:00Z")]
+    assert times("24-03-14", "24-03-99")[0] == micros("2014-03-24T00:00Z")
+
+
+@pytest.mark.parametrize("cell", ["2024", "202403"])
+def test_years_and_months_are_not_taken_for_seconds(times, cell):
+    with pytest.raises(InvalidFile, match="years or months"):
+        times(cell, "")
+    assert times(cell, date_format="unix") == [int(cell) * 10**6]
