@@ -21,6 +21,7 @@ router = APIRouter(tags=["Sending"])
 Events = Message | Annotated[list[Message], Meta(max_length=MAX_BATCH)]
 Entries = NewEntry | Annotated[list[NewEntry], Meta(max_length=MAX_BATCH)]
 Wait = Annotated[bool, Query(description="Answer only once the stream has applied it.")]
+AlwaysWaits = Annotated[bool, Query(description="Makes no difference: an erasure is always awaited.")]
 
 
 class Accepted(msgspec.Struct):
@@ -62,7 +63,7 @@ async def set_rules(
 
 
 @router.delete("/user", **described(Erased))
-async def forget(segue: Segue, user: Id) -> Response:
+async def forget(segue: Segue, user: Id, wait: AlwaysWaits = True) -> Response:
     """Erase a user, and answer once that is done. `known` says whether they had a history or rules."""
     known = await segue.send(lambda client: client.forget(user))
     return reply(Erased(user, known))
