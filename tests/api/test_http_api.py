@@ -5,6 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
+from urllib.parse import urlencode
 
 import msgspec
 import schemathesis
@@ -27,7 +28,8 @@ def get(stack, path, **query):
 
 
 def send(stack, path, body, method="POST", **query):
-    response = stack.http.request(method, f"/v1/{path}", json=body, params={"wait": True, **query})
+    wait = {"wait": True} if path in ("events", "catalogue", "rules", "user") else {}
+    response = stack.http.request(method, f"/v1/{path}", json=body, params=wait | query)
     assert response.is_success, response.text
     return response.json()
 
@@ -65,7 +67,8 @@ def test_any_text_is_an_id(stack):
     }
     for name in AWKWARD_IDS:
         assert get(stack, "lists/for-you", user=name)["events"] == 1
-        assert get(stack, "lists/for-you", user=name, past_the_shortcut=1)["events"] == 1
+        past_the_shortcut = f"/v1/lists/for-you?{urlencode({'user': name})}&"
+        assert stack.http.get(past_the_shortcut).json()["events"] == 1
         assert [listen["track"] for listen in get(stack, "history", user=name)] == [name]
 
 
