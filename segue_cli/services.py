@@ -110,7 +110,7 @@ def health(
 
 def _yield_cpu() -> None:
     """Where they share CPUs, fresh lists come before the next model."""
-    niceness = os.nice(15)
+    niceness = os.nice(10)
     if os.getsid(0) == os.getpid():  # Linux may share the CPUs out by session first, and then by process.
         with suppress(OSError):
             Path("/proc/self/autogroup").write_text(str(niceness))

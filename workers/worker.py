@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 MINIMUM_REST_SECONDS = 2
-REST_FACTOR = 3  # Between refits that were asked for, rest this many times as long as the last one took.
+REST_FACTOR = 3  # Between refits that were asked for, rest this many times as long as the last one worked.
 
 
 class Worker(Service):
@@ -107,7 +107,7 @@ class Worker(Service):
     def _reason_to_refit(self) -> str | None:
         last, progress = self.store.models.refit_state(), self.store.progress
         rested = progress.now() - last.finished
-        if rested < max(MINIMUM_REST_SECONDS, REST_FACTOR * last.seconds) or progress.importing():
+        if rested < max(MINIMUM_REST_SECONDS, REST_FACTOR * last.busy) or progress.importing():
             return None
         if self.store.models.edition().held:
             return None
@@ -122,7 +122,7 @@ class Worker(Service):
         return None
 
     def _refit(self, lease: Lease, force: bool = False) -> ModelInfo:
-        started, report = time.monotonic(), self._reporter(lease)
+        started, report = (time.monotonic(), time.process_time()), self._reporter(lease)
         state = RefitState(applied=self.store.progress.read().events, settings=self._recipe)
         try:
             info = refit(self.store, self._publisher, lease, report, force)
@@ -145,8 +145,9 @@ class Worker(Service):
         )
         return info
 
-    def _record(self, state: RefitState, started: float) -> None:
-        state.finished, state.seconds = self.store.progress.now(), time.monotonic() - started
+    def _record(self, state: RefitState, started: tuple[float, float]) -> None:
+        state.finished, state.seconds = self.store.progress.now(), time.monotonic() - started[0]
+        state.busy = min(state.seconds, time.process_time() - started[1])
         self.store.models.record_refit(state)
         self._settled = True
 

@@ -50,6 +50,7 @@ class RefitState(msgspec.Struct):
     settings: str = ""
     error: str = ""
     requested: bool = False
+    busy: float = 0.0  # Its seconds, without those spent waiting for a CPU or a server.
 
 
 class Edition(NamedTuple):
