@@ -57,6 +57,8 @@ def install(app: faust.App, topic: Any, positions: Positions, fetch_wait_ms: int
         async def _getmany(self, active_partitions: Any, timeout: float) -> Any:
             while len(held := waiting(topic)) >= WAITING_FETCHES or sum(f.size for f in held) > WAITING_BYTES:
                 await asyncio.sleep(0.005)
+            if waiting(topic):  # The agent is busy, and many tiny fetches would only slow it.
+                await asyncio.sleep(0.004)
             return await super()._getmany(active_partitions, _POLL_SECONDS)
 
     transport = type("Transport", (driver.Transport,), {"Consumer": Consumer})

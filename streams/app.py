@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
@@ -136,6 +137,7 @@ def run(settings: Settings) -> None:
         topics.require_group()
     with limit(1):
         warm_up(settings.recipe)
+        sys.setswitchinterval(0.0005)  # A batch waits this long for the GIL after each call to Redis.
         gc.freeze()  # Or each full collection would walk every module, in the middle of a batch.
         asyncio.run(_serve(processor))
 

@@ -78,6 +78,12 @@ for first = 1, #KEYS, width do
 end
 """
 
+_TAILS = """
+local out = {}
+for i = 1, #KEYS do out[i] = redis.call('GETRANGE', KEYS[i], ARGV[1], -1) end
+return out
+"""
+
 _COMPACT = """
 for i = 1, #KEYS, 2 do
     if redis.call('HGET', KEYS[i + 1], 'revision') == ARGV[i] then
@@ -140,6 +146,7 @@ class UserStore:
         self._redis, self._keys = redis, keys
         self._append = redis.register_script(_APPEND)
         self._read = redis.register_script(_READ)
+        self._tails = redis.register_script(_TAILS)
         self._publish = redis.register_script(_PUBLISH)
         self._compact = redis.register_script(_COMPACT)
         self._forget = redis.register_script(_FORGET)
@@ -195,10 +202,7 @@ class UserStore:
 
     def read_tails(self, users: Sequence[str], length: int) -> list[bytes]:
         """The last `length` bytes of each history."""
-        pipeline = self._redis.pipeline(transaction=False)
-        for user in users:
-            pipeline.getrange(self._keys.user(user, "history"), -length, -1)
-        return pipeline.execute()
+        return self.run(self._tails, users, ("history",), [], [-length])
 
     def lists(self, users: Sequence[str], names: Sequence[str]) -> list[dict[str, bytes]]:
         """Those of the named lists that each user has."""
