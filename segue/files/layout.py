@@ -206,7 +206,10 @@ def refuse_rounded_ids(table: Table, cells: pl.DataFrame) -> None:
     """A spreadsheet saves a long number as 1.23457E+15, which many different ids become."""
     for role in ("user", "track") if isinstance(table, DelimitedTable) else ():
         ids = cells[role].cast(pl.String)
-        if (rounded := ids.str.contains(_ROUNDED_ID)).any():
+        if (
+            ids.str.join("").str.contains("E+", literal=True).item()
+            and (rounded := ids.str.contains(_ROUNDED_ID)).any()
+        ):
             row = rounded.arg_true()[0]
             raise InvalidFile(
                 f"{table.source.name}, line {cells[LINE][row]}: the {role} {ids[row]!r} is an id that a "
