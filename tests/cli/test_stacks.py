@@ -93,7 +93,9 @@ def test_up_keeps_everything_over_a_stop_and_a_start(tmp_path):
         assert (about["demo"], "http" in app.settings.model_fields_set) == (False, True)
     config.write_text("refit_growth = 0\n" + config.read_text())
     with (
-        running("up", "--dir", "my stack", ready="Ready", stop_with=signal.SIGINT),
+        running(
+            "up", "--dir", "my stack", "--set", "scores.karaoke=4", ready="Ready", stop_with=signal.SIGINT
+        ),
         Deployment(load_settings(files=[config]), tmp_path) as app,
     ):
         assert (app.list("jazz0"), app.settings.refit_growth) == (before, 0)
