@@ -107,8 +107,11 @@ def run(large: bool) -> Iterator[Comparison]:
                         > 3 * last.seconds
                     )
                 )
+                before = store.models.edition().model
                 store.models.request_refit()
                 busy = listeners.latencies(rate, lambda: not store.models.refit_state().requested)
+                if store.models.edition().model == before:
+                    raise RuntimeError("The refit served no new model, so no swap was timed")
                 yield _row(
                     f"{rate:,} events/s through a refit, swap and republish", busy, "quiet", quiet_p99, 0.5
                 )

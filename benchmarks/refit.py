@@ -17,12 +17,11 @@ from implicit.cpu.als import AlternatingLeastSquares
 from irspack import IALSRecommender
 from numpy.typing import NDArray
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from benchmarks.generated import generated, real_sets
 from benchmarks.timing import OURS, WIDTHS, Comparison, against_best, main, race
 from segue.maths.als import ALS
-from segue.maths.threads import kernel_threads
+from segue.maths.threads import kernel_threads, limit
 from segue.maths.topk import Index
 from segue.maths.weights import extra_confidence
 
@@ -72,12 +71,14 @@ def fit_segue(task: Task, epochs: int, start: Factors | None = None) -> Factors:
 
 
 def fit_implicit(
-    task: Task, epochs: int, start: Factors | None = None, watch: Watch | None = None
+    task: Task, epochs: int, start: Factors | None = None, watch: Watch | None = None, steps: int = 3
 ) -> Factors:
-    with threadpool_limits(1, "blas"):
+    threads = kernel_threads()
+    with limit(1):  # For BLAS, as implicit asks.
         model = AlternatingLeastSquares(
-            task.width, task.ridge, iterations=epochs, num_threads=kernel_threads(), random_state=0
+            task.width, task.ridge, iterations=epochs, num_threads=threads, random_state=0
         )
+        model.cg_steps = steps
         if start:
             model.user_factors, model.item_factors = start[0].copy(), start[1].copy()
         report = watch and (lambda *_: watch((model.user_factors, model.item_factors)))
@@ -103,7 +104,11 @@ def fit_irspack(
     return trainer.user, trainer.item
 
 
-PEERS = {"implicit": fit_implicit, "irspack": fit_irspack, "irspack (2 steps)": partial(fit_irspack, steps=2)}
+PEERS = {
+    "implicit": fit_implicit,
+    "irspack": fit_irspack,
+}
+PEERS |= {f"{name} (2 steps)": partial(fit, steps=2) for name, fit in PEERS.items()}
 FITS = {OURS: fit_segue, **PEERS}
 
 

@@ -133,6 +133,8 @@ def _agreement(store: Store, records: Records) -> str:
         lists = store.redis.mget(store.keys.user(key.decode(), name) for name in ("for-you", "peer"))
         ours, theirs = (set(json.loads(stored)["tracks"]) for stored in lists)
         shares.append(len(ours & theirs) / len(theirs))
+    if statistics.fmean(shares) < 0.98:
+        raise RuntimeError("Segue and the peer do not make the same lists, so their times cannot be compared")
     return f"the lists share {statistics.fmean(shares):.1%} of their tracks"
 
 
