@@ -1,8 +1,8 @@
 """Turns fetched records into what the stream step applies."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -23,6 +23,7 @@ class Batch:
     erasures: list[Forget] = field(default_factory=list)
     relisted: list[str] = field(default_factory=list)  # Users who need new lists though nothing is added.
     rejects: list[tuple[Any, Reject]] = field(default_factory=list)  # Each with the record that it came in.
+    full: set[str] = field(default_factory=set)  # Users whose histories turned out to take no more.
 
 
 def sent_at(record: Any) -> int:
@@ -60,6 +61,14 @@ class Decoder:
                 else:
                     batch.events += valid
         return batch
+
+    def decode_each(
+        self, fetches: Sequence[Fetch], erasures: Mapping[str, Forget]
+    ) -> Iterator[tuple[Any, list[Event]]]:
+        """Each record with its own events."""
+        for fetch in fetches:
+            for record in fetch.records:
+                yield record, self.decode([replace(fetch, records=[record])], erasures).events
 
     def _directive(
         self, batch: Batch, record: Any, invalid: list[Reject], fetch: Fetch, erasures: Mapping[str, Forget]

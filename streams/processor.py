@@ -12,10 +12,11 @@ from segue.publisher import Publisher
 from segue.service import Service
 from segue.settings import Settings
 from segue.store import Store
-from segue.store.users import Snapshot
+from segue.store.users import FULL, Snapshot
 from streams.batch import Batch, Decoder
 from streams.fetch import Fetch, joined_spans
 from streams.outcomes import count_outcomes, playbacks_by_user
+from streams.overflow import WARNING, turn_away
 from streams.positions import Positions
 from streams.rejects import Rejects
 
@@ -55,6 +56,10 @@ class Processor(Service):
             batch = self._decoder.decode(fetches, erasures)
             self._direct(batch)
             applied = self._apply(batch, erasures)
+        if batch.full and turn_away(
+            batch, self._decoder.decode_each(fetches, erasures), self.store.actions()
+        ):
+            self.positions.alert(WARNING)
         self.rejects.send(batch.rejects)
         for message in (message for fetch in fetches for message in fetch.unread):
             self.positions.alert(message)
@@ -88,6 +93,7 @@ class Processor(Service):
                 self._learn_erasures(users[start:])
                 return False
             self.store.users.enrol({user: latest[user] for user in some})
+            batch.full.update(user for user, cut in zip(some, snapshot.cut, strict=True) if cut == FULL)
             self._publish(snapshot)
         return True
 

@@ -20,16 +20,19 @@ from segue.directives import Forget
 from segue.keys import Keys
 
 LONG_BYTES = 100_000  # 5,000 events. `append` returns only the end of a longer history.
+FULL_BYTES = 60_000_000  # 3M events. A history of this size takes no more: Redis refuses a string of 512 MB.
+FULL = 2  # In `Snapshot.cut`: the history is full, and nothing was added.
 
 _USERS_A_CALL = 256
 _PIECE_BYTES = 256 << 10
 
-# ARGV: LONG_BYTES, then for each user the erasure allowed for, the records, and new rules with their time,
-# or '' and 0. The end of a long history takes in the records, and a copy from a batch that was cut short.
+# ARGV: LONG_BYTES and FULL_BYTES, then for each user the erasure allowed for, the records, and new rules with
+# their time, or '' and 0. The end of a long history takes in the records, and a copy from a batch that was
+# cut short. Refused records leave the revision alone, or a bot would keep its history from being shortened.
 _APPEND = """
 local out = {}
 for i = 1, #KEYS / 2 do
-    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 2
+    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 1
     local held = redis.call('HMGET', state, 'forgotten', 'rules', 'ruled')
     if (held[1] or '0') ~= ARGV[arg] then
         out[4 * i - 3], out[4 * i - 2], out[4 * i - 1], out[4 * i] = 0, '', '', 0
@@ -38,11 +41,12 @@ for i = 1, #KEYS / 2 do
             held[2] = ARGV[arg + 2]
             redis.call('HSET', state, 'rules', held[2], 'ruled', ARGV[arg + 3])
         end
-        local long = redis.call('APPEND', history, ARGV[arg + 1]) > tonumber(ARGV[1])
+        local full = redis.call('STRLEN', history) >= tonumber(ARGV[2])
+        local long = full or redis.call('APPEND', history, ARGV[arg + 1]) > tonumber(ARGV[1])
         local start = long and -(2 * #ARGV[arg + 1] + ARGV[1] / 5) or 0
-        out[4 * i - 3] = redis.call('HINCRBY', state, 'revision', 1)
-        out[4 * i - 2] = redis.call('GETRANGE', history, start, -1)
-        out[4 * i - 1], out[4 * i] = held[2] or '', long and 1 or 0
+        out[4 * i - 3] = redis.call('HINCRBY', state, 'revision', full and ARGV[arg + 2] == '' and 0 or 1)
+        out[4 * i - 2] = full and '' or redis.call('GETRANGE', history, start, -1)
+        out[4 * i - 1], out[4 * i] = held[2] or '', full and 2 or long and 1 or 0
     end
 end
 return out
@@ -180,7 +184,7 @@ class UserStore:
         allowed_for = [erasures[user].time if user in erasures else b"0" for user in users]
         new_rules = zip(*(rules.get(user, (b"", b"0")) for user in users), strict=True)
         columns: list[Any] = [allowed_for, list(additions.values()), *new_rules]
-        out = self.run(self._append, users, ("history", "state"), columns, [LONG_BYTES])
+        out = self.run(self._append, users, ("history", "state"), columns, [LONG_BYTES, FULL_BYTES])
         return Snapshot(users, out[0::4], out[1::4], out[2::4], cut=out[3::4])
 
     def read(self, users: Sequence[str]) -> Snapshot:

@@ -5,6 +5,7 @@ import random
 import sys
 import uuid
 
+import numpy as np
 import psutil
 import pytest
 from confluent_kafka import Producer
@@ -12,10 +13,13 @@ from deployment import Deployment, eventually
 from faults.traffic import EVENTS_A_RECORD, Traffic
 from listening import event
 
+from segue.codes import ACTION_BITS, PLAY, track_code
 from segue.events import MAX_ID_LENGTH
+from segue.history import RECORD as RECORD_TYPE
 from segue.records import MOST_COMMAS, SCRAPS_APART
 from segue.settings import Settings
 from segue.status import lag
+from segue.store.users import FULL_BYTES
 from segue_cli.local.servers import RedisServer
 from streams.inflating import MOST_BYTES
 
@@ -122,6 +126,23 @@ def test_a_user_with_a_million_events_gets_lists(capped):
     traffic.flush()
     settle(capped)
     assert capped.list("bot")["events"] == 1_000_000
+
+
+def test_a_full_history_turns_events_away_and_spares_their_neighbours(capped):
+    store, most = capped.store, FULL_BYTES // RECORD_TYPE.itemsize
+    records = np.zeros(most - 1, RECORD_TYPE)
+    records["stamp"], records["amount"] = np.arange(1, most) << ACTION_BITS | PLAY, 1
+    records["track"] = track_code("a")
+    store.redis.set(store.keys.user("brim", "history"), records.tobytes())
+    assert survive(capped, [padded("brim", 0)]) == 0
+    assert capped.list("brim")["events"] == most
+    revision = store.redis.hget(store.keys.user("brim", "state"), "revision")
+
+    refused = [event("brim", "b", count=2), event("brim", "c", "rate", rating=4)]
+    assert survive(capped, [json.dumps([*refused, event("beside", "a")]).encode()]) == 1
+    assert (capped.list("brim")["events"], capped.list("beside")["events"]) == (most, 1)
+    assert store.redis.hget(store.keys.user("brim", "state"), "revision") == revision
+    assert "history is full, at 3,000,000 events" in store.progress.alerts()[-1]
 
 
 def test_under_overload_the_lag_grows_and_not_the_memory(capped):

@@ -1,0 +1,43 @@
+"""Turns the events of users whose histories are full into rejects that can be sent again."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from segue.codes import RATE
+from segue.events import Event, Message, exact_timestamp
+from segue.history import RECORD
+from segue.records import Reject
+from segue.store.users import FULL_BYTES
+from streams.batch import Batch
+from streams.rejects import KEPT_BYTES
+
+REASON = f"the user's history is full, at {FULL_BYTES // RECORD.itemsize:,} events"
+WARNING = (
+    f"Events were rejected because {REASON}. The rejected topic shows whose. "
+    "Run `segue forget` on that user, or set `history_events`."
+)
+
+
+def turn_away(batch: Batch, records: Iterable[tuple[Any, list[Event]]], actions: Mapping[int, str]) -> bool:
+    """Move those users' events to the batch's rejects, as arrays, and say whether there were any."""
+    before = len(batch.events)
+    batch.events = [event for event in batch.events if event.user not in batch.full]
+    for record, events in records:
+        if messages := [_message(event, actions) for event in events if event.user in batch.full]:
+            batch.rejects += [(record, Reject(data, None, REASON)) for data in _arrays(messages)]
+    return len(batch.events) < before
+
+
+def _message(event: Event, actions: Mapping[int, str]) -> Message:
+    amount = {"rating" if event.action == RATE else "count": event.amount}
+    spelt = actions[event.action], exact_timestamp(event.time)
+    return msgspec.structs.replace(Message(event.user, event.track, *spelt, via=event.via), **amount)
+
+
+def _arrays(messages: list[Message]) -> list[bytes]:
+    """Each small enough to be kept whole."""
+    if len(data := msgspec.json.encode(messages)) <= KEPT_BYTES:
+        return [data]
+    return _arrays(messages[: len(messages) // 2]) + _arrays(messages[len(messages) // 2 :])
