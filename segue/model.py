@@ -185,8 +185,7 @@ def ties_tracks(tastes: Tastes) -> np.ndarray:
 
 def chosen_entries(tastes: Tastes, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The entries that neighbours are counted on, as CSR of their rows, with their times."""
-    # A low rating still says that two tracks draw the same people. A skip may only say what was queued.
-    chosen = (tastes.scores >= 0) | ~np.isnan(tastes.ratings)
+    chosen = ties_tracks(tastes)
     met = tastes.where(chosen)
     return met.indptr, rows[chosen], met.times
 

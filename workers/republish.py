@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from itertools import accumulate
 
 from segue.errors import InvalidSettings, RefitFailed
-from segue.maths.threads import limit
+from segue.maths.threads import kernel_threads, limit, pooled
 from segue.publisher import Publisher
 from segue.serving import Serving
 from segue.store import Store
-from segue.store.reading import snapshots
+from segue.store.reading import everyone, in_groups
 from segue.store.users import Snapshot
 from segue.trending import refresh_trending
 from workers.lease import Lease
@@ -18,6 +19,7 @@ from workers.shared import check_cluster_settings
 logger = logging.getLogger(__name__)
 
 STAGE = "Publishing lists"
+MOST_THREADS = 4  # About a quarter of the work holds the GIL.
 
 
 def republish(store: Store, publisher: Publisher, lease: Lease, report: Report) -> None:
@@ -27,7 +29,8 @@ def republish(store: Store, publisher: Publisher, lease: Lease, report: Report) 
         return
     refresh_trending(store, serving.catalogue)
     if not _published_on_cluster(store, lease, report):
-        publish_users(store, publisher, serving, None, lease.check, report)
+        with limit(store.settings.threads):
+            publish_users(store, publisher, serving, None, lease.check, report)
     lease.check()
     store.models.amend(lease.token, republished=generation)
 
@@ -41,13 +44,20 @@ def publish_users(
     report: Report,
 ) -> None:
     """Of some users, or else of everyone. `check` raises if Redis may have lost writes."""
-    with limit(1):
-        for snapshot in snapshots(store, lambda done, total: report(STAGE, done, total), some):
-            histories = publisher.publish(snapshot, serving)
-            loose = [i for i, compact in enumerate(snapshot.compact) if not compact]
-            users, revisions = [snapshot.users[i] for i in loose], [snapshot.revisions[i] for i in loose]
-            check()  # After a failover, a revision may stand for another history.
-            store.users.compact(Snapshot(users, revisions, [histories.packed(i) for i in loose]))
+
+    def publish(group: list[str]) -> int:
+        snapshot = store.users.read(group)
+        histories = publisher.publish(snapshot, serving)
+        loose = [i for i, compact in enumerate(snapshot.compact) if not compact]
+        users, revisions = [snapshot.users[i] for i in loose], [snapshot.revisions[i] for i in loose]
+        check()  # After a failover, a revision may stand for another history.
+        store.users.compact(Snapshot(users, revisions, [histories.packed(i) for i in loose]))
+        return len(group)
+
+    users = everyone(store) if some is None else some
+    with pooled(min(kernel_threads(), MOST_THREADS)) as each:
+        for done in accumulate(each(publish, in_groups(users))):
+            report(STAGE, done, len(users))
 
 
 def _published_on_cluster(store: Store, lease: Lease, report: Report) -> bool:

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from segue.maths.checks import factor_matrix
-from segue.maths.sweep import Factors, Side, pooled, sweep
-from segue.maths.threads import kernel_threads
+from segue.maths.sweep import Factors, Side, sweep
+from segue.maths.threads import kernel_threads, pooled
 from segue.maths.weights import (
     CONFIDENCES,
     extra_confidence,

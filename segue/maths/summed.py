@@ -14,8 +14,8 @@ from scipy import sparse
 
 from segue.maths.als import ALS, canonical, weighed
 from segue.maths.solver import Floats, multiply_rows
-from segue.maths.sweep import Each, Factors, Move, Side, Square, pooled
-from segue.maths.threads import kernel_threads
+from segue.maths.sweep import Factors, Move, Side, Square
+from segue.maths.threads import Each, kernel_threads, pooled
 from segue.maths.weights import item_penalties
 
 _CATCH_UP_STEPS = 8  # For a share that was lost, and starts again from zero.

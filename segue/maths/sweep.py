@@ -5,11 +5,9 @@ making YᵀY diagonal, which the solver needs, and nothing is ever turned back.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +16,9 @@ from scipy import sparse
 from segue.maths.jit import plain
 from segue.maths.lanes import aligned_zeros
 from segue.maths.solver import Entries, Floats, solve_rows, spectrum_of
-from segue.maths.threads import limit
+from segue.maths.threads import Each
 
 Square = NDArray[np.float64]
-Each = Callable[..., Iterable[Any]]  # `map`, or a thread pool's
 
 _CHUNK_ENTRIES = 2**17
 _ROW_ENTRIES = 32  # a row's own work, counted in entries
@@ -124,13 +121,6 @@ class Side(Factors):
             return loss + float(entries[2].sum())
 
         return self.measure(each, solve)
-
-
-@contextmanager
-def pooled(threads: int) -> Iterator[Each]:
-    """Each thread makes its own BLAS calls, on chunks that do not depend on the thread count."""
-    with ThreadPoolExecutor(threads) as pool, limit(1):
-        yield pool.map if threads > 1 else map
 
 
 def sweep(free: Factors, fixed: Factors, steps: int, stride: float, each: Each, balance: bool) -> float:

@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -11,6 +12,8 @@ from typing import Any
 import joblib
 import numpy as np  # noqa: F401  (loads the BLAS that `limit` must find)
 from threadpoolctl import ThreadpoolController
+
+Each = Callable[..., Iterable[Any]]  # `map`, or a thread pool's
 
 _kernel_threads: ContextVar[int | None] = ContextVar("kernel_threads", default=None)
 
@@ -74,3 +77,14 @@ def limit(threads: int | None) -> Iterator[int]:
     finally:
         _kernel_threads.reset(token)
         _blas.release(count)
+
+
+@contextmanager
+def pooled(threads: int) -> Iterator[Each]:
+    """Each thread makes its own BLAS calls. After an error, work that has not begun is dropped."""
+    pool = ThreadPoolExecutor(threads)
+    with limit(1):
+        try:
+            yield pool.map if threads > 1 else map
+        finally:
+            pool.shutdown(cancel_futures=True)

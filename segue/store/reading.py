@@ -16,14 +16,19 @@ def everyone(store: Store) -> list[str]:
     return sorted({user for group in store.users.scan() for user in group})
 
 
+def in_groups(users: list[str]) -> list[list[str]]:
+    return [users[start : start + _USERS_AT_A_TIME] for start in range(0, len(users), _USERS_AT_A_TIME)]
+
+
 def snapshots(
     store: Store, progress: Callable[[int, int], None], users: list[str] | None = None
 ) -> Iterator[Snapshot]:
     """Of these users, or else of everyone."""
     users = everyone(store) if users is None else users
-    for start in range(0, len(users), _USERS_AT_A_TIME):
-        yield store.users.read(users[start : start + _USERS_AT_A_TIME])
-        progress(min(start + _USERS_AT_A_TIME, len(users)), len(users))
+    done = 0
+    for group in in_groups(users):
+        yield store.users.read(group)
+        progress(done := done + len(group), len(users))
 
 
 def read_tastes(
