@@ -2,6 +2,7 @@
 
 The loss is Σ (rᵤᵢ - baseᵢ - bᵤ - bᵢ - pᵤᵀqᵢ)² plus ridge penalties. An item's row is [q, 1, base + bᵢ] and a
 user's is [p, bᵤ, 1], so a prediction is their dot product. Without biases, the item's 1 is a 0.
+ALS draws each item towards a centre that its raters give it (see `centres`), and SGD towards zero.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from segue.maths.centres import Centres
 from segue.maths.checks import factor_matrix, item_rows, row_values
 from segue.maths.explicit_epochs import descend, mean_squared_error, ridge_rows
 
@@ -31,6 +33,7 @@ _SGD_PASSES = 3  # A pass of SGD does about a third of the work of an epoch of A
 _LARGEST_VALUE = 1e9
 _LEAST_PENALTY = 1e-9
 _START = 0.1  # The spread of the first item vectors.
+_ZEROS = np.empty((0, 0))  # As centres.
 
 
 def fit_explicit(
@@ -121,9 +124,8 @@ def fold_in_explicit(
     features = _features(rows[:, :-1], biases)
     solved = np.zeros((count, features.shape[1]))
     penalty, steps = max(float(regularization), _LEAST_PENALTY), 10 * features.shape[1]
-    ridge_rows(
-        indptr, places.astype(np.int32), targets, weights, features, penalty, BIAS_PENALTY, solved, steps
-    )
+    places = places.astype(np.int32)
+    ridge_rows(indptr, places, targets, weights, features, penalty, BIAS_PENALTY, _ZEROS, solved, steps)
     return np.column_stack([solved, np.ones(count)]).astype(np.float32)
 
 
@@ -141,18 +143,21 @@ class _Trainer:
         self._counts = [np.bincount(entries[side], minlength=len(sides[side])) for side in (0, 1)]
         self._penalty = max(float(regularization), _LEAST_PENALTY)
         self._orders = [np.argsort(entries[side], kind="stable") for side in (0, 1)]
+        self._indptrs = [np.concatenate([[0], np.cumsum(counts)]) for counts in self._counts]
+        self._centres = Centres(self._indptrs[1], entries[0][self._orders[1]], len(sides[0]))
 
     def alternate(self) -> float:
         for side, order in enumerate(self._orders):
             fixed, others = self._sides[1 - side], self._entries[1 - side][order]
             ridge_rows(
-                np.concatenate([[0], np.cumsum(self._counts[side])]),
+                self._indptrs[side],
                 others,
                 self._entries[2][order] - fixed[others, -1],
                 np.ones(len(order)),
                 _features(fixed, self._learns_bias[side]),
                 self._penalty,
                 BIAS_PENALTY,
+                self._centres.of(self._sides[1]) if side else _ZEROS,
                 self._sides[side],
                 _STEPS,
             )

@@ -14,12 +14,14 @@ def ridge_rows(
     features: np.ndarray,
     penalty: float,
     bias_penalty: float,
+    centres: np.ndarray,
     rows: np.ndarray,
     steps: int,
 ) -> None:
-    """Move each row x towards the solution of (Σ wᵢyᵢyᵢᵀ + diag(λ, …, λ, λ_bias)) x = Σ wᵢtᵢyᵢ.
+    """Move each row x towards the solution of (Σ wᵢyᵢyᵢᵀ + Λ) x = Σ wᵢtᵢyᵢ + Λ·centre.
 
-    These are conjugate-gradient steps, scaled by the system's diagonal. They end early at the solution.
+    Λ is diag(λ, …, λ, λ_bias), and empty `centres` are all zero. These are conjugate-gradient steps, scaled
+    by the system's diagonal. They end early at the solution.
     """
     width = rows.shape[1]
     ridge, diagonal, residual = np.empty(width), np.empty(width), np.empty(width)
@@ -28,7 +30,7 @@ def ridge_rows(
         x, first, last = rows[row], indptr[row], indptr[row + 1]
         for c in range(width):
             ridge[c] = diagonal[c] = penalty if c < width - 1 else bias_penalty
-            residual[c], direction[c] = -ridge[c] * x[c], 0.0
+            residual[c], direction[c] = ridge[c] * ((centres[row, c] if len(centres) else 0.0) - x[c]), 0.0
         for entry in range(first, last):
             y, weight = features[others[entry]], weights[entry]
             error = weight * (targets[entry] - _dot(x, y, width))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from segue.maths.centres import PENALTY, Centres
 from segue.maths.explicit import BIAS_PENALTY, fit_explicit, fold_in_explicit
 
 SOLVERS = ["als", "sgd"]
@@ -64,6 +65,27 @@ def test_with_mean_normalisation_a_user_without_ratings_gets_the_item_means(plan
     np.testing.assert_allclose(
         predictions(rows, nobody, biases=biases)[0], ratings.mean(0, where=seen), atol=1e-5
     )
+
+
+def test_centres_come_to_the_ridge_regression_of_the_items_on_their_raters(planted):
+    ratings, seen = planted
+    raters, items = sparse.csr_array(seen.T), ratings.T[:, :5]
+    centres = Centres(raters.indptr, raters.indices, len(seen))
+    found = [centres.of(items) for _ in range(60)][-1]
+    shares = seen.T / np.sqrt(seen.sum(0))[:, None]
+    second = np.linalg.solve(shares.T @ shares + PENALTY * np.eye(len(seen)), shares.T @ items)
+    np.testing.assert_allclose(found, shares @ second, atol=1e-3)
+
+
+def test_an_item_with_one_neutral_rating_takes_after_its_rater_s_other_items():
+    """Critics rate only good items, and others only bad ones, but for a few items that set the scale."""
+    critics, good = np.arange(100) < 50, np.arange(60) < 30
+    seen = (critics[:, None] == good) | (np.arange(60) % 10 == 1)
+    ratings = np.tile(np.where(good, 1.0, -1.0), (100, 1))
+    seen[:, [0, -1]], ratings[:, [0, -1]] = False, 0
+    seen[0, 0] = seen[-1, -1] = True
+    rows, _ = fit_explicit(stored(ratings, seen), factors=2)
+    assert rows[0, -1] - rows[-1, -1] > 0.1
 
 
 def test_a_stored_zero_is_a_rating():
