@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -55,7 +56,7 @@ class EventFiles:
                     undated.add(events.filter(summed))
                     events = events.filter(~summed)
                 yield from events.iter_slices(BATCH_ROWS)
-            for sums in undated.sums():
+            for sums in _read_ahead(undated.sums()):
                 yield from sums.iter_slices(BATCH_ROWS)
         self.fraction_read = 1.0
 
@@ -66,13 +67,22 @@ class EventFiles:
         total, done = sum(converter.table.source.size for converter in self._converters) or 1, 0
         for converter in self._converters:
             source = converter.table.source
-            for rows in converter.rows():
+            for rows in _read_ahead(converter.rows()):
                 self.fraction_read = min((done + source.position) / total, 1.0)
                 events, bad_rows, left_out = converter.convert(rows)
                 self.bad_rows.add(bad_rows)
                 self.left_out += left_out
                 yield events
             done += source.size
+
+
+def _read_ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Another thread makes the next frame while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = pool.submit(next, frames, None)
+            yield frame
 
 
 def _check_user(options: FileOptions) -> None:
