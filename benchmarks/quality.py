@@ -11,7 +11,14 @@ from typing import NamedTuple
 from benchmarks import ratings
 from benchmarks.quality_data import AMAZON, LASTFM, MOVIELENS, THIRTY_MUSIC, data_folder, load
 from benchmarks.quality_dislikes import dislikes
-from benchmarks.quality_peers import Implicit, ImplicitFoldIn, RecentNeighbours, Values, tuned
+from benchmarks.quality_peers import (
+    Implicit,
+    ImplicitFoldIn,
+    ImplicitNewItems,
+    RecentNeighbours,
+    Values,
+    tuned,
+)
 from segue.evaluation.metrics import Estimate
 from segue.evaluation.models.choice import choose
 from segue.evaluation.plan import Metric, Plan, Split
@@ -22,6 +29,7 @@ from segue.maths.threads import limit
 from segue.settings import Settings
 
 TUNING_QUESTIONS = 6000
+NEW_ITEMS = "the same folding in new items too"
 PEERS = {
     "implicit in batch": Implicit,
     "implicit with fold-in": ImplicitFoldIn,
@@ -53,34 +61,49 @@ TARGETS = [
 
 class Result(NamedTuple):
     ours: Estimate
+    frozen: Estimate  # Without placing new tracks.
     peers: dict[str, tuple[Estimate, Values]]
 
 
 def contest(list_name: str, data: str, without_test: bool, effort: float, count_dislikes: bool) -> Result:
     plan, settings = Plan(SPLITS[list_name][data], count_dislikes=count_dislikes), Settings()
     log = load(data, plan, without_test)
-    practice = Questions(validation(log, plan), replace(plan, questions=TUNING_QUESTIONS), settings)
+    practice = Questions(
+        validation(log, plan), replace(plan, questions=TUNING_QUESTIONS, updates=0), settings
+    )
     test, peers = Questions(split(log, plan)[0], plan, settings), {}
     with limit(1):
         for target in (target for target in TARGETS if target.list_name == list_name):
             peer, trials = PEERS[target.peer], max(1, round(effort * target.trials))
             values = tuned(peer, peer.space(rated=len(log.ratings) > 0), peer.STARTS, practice, trials)
             peers[target.peer] = measure(peer(**values).fit(test.train), test, Metric.NDCG), values
-        ours = measure(choose([list_name], settings)[list_name].fit(test.train), test, Metric.NDCG)
+            if peer is ImplicitFoldIn:
+                peers[NEW_ITEMS] = (
+                    measure(ImplicitNewItems(**values).fit(test.train), test, Metric.NDCG),
+                    values,
+                )
+        served = choose([list_name], settings)[list_name].fit(test.train)
+        ours, test.plan = measure(served, test, Metric.NDCG), replace(plan, updates=0)
+        frozen = measure(served, test, Metric.NDCG)
     print(f"Measured {list_name} on {data}.", file=sys.stderr)
-    return Result(ours, peers)
+    return Result(ours, frozen, peers)
 
 
 def report(target: Target, results: dict[str, Result]) -> Iterator[str]:
     yield f"{target.list_name}, NDCG@10, against {target.peer}"
     ratios = []
-    for data, (ours, peers) in results.items():
+    for data, (ours, frozen, peers) in results.items():
         theirs, values = peers[target.peer]
         ratios.append(ours.value / theirs.value)
         yield (
             f"  {data:<16} {_shown(ours)} against {_shown(theirs)}: {ratios[-1]:.2f}x, "
             f"target {target.each:g}x, {ratings.verdict(ratios[-1] >= target.each)}"
         )
+        if frozen != ours:
+            yield f"  {'':<16} without new tracks, {_shown(frozen)}: {frozen.value / theirs.value:.2f}x"
+        if PEERS[target.peer] is ImplicitFoldIn:
+            both = peers[NEW_ITEMS][0]
+            yield f"  {'':<16} against {NEW_ITEMS}, {_shown(both)}: {ours.value / both.value:.2f}x"
         yield f"  {'':<16} {', '.join(f'{name} {value}' for name, value in values.items())}"
     if target.mean:
         mean = geometric_mean(ratios)

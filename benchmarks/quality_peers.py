@@ -3,6 +3,7 @@
 They answer the same questions as Segue, leave out the same tracks, and fall back on the same trending list.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -20,8 +21,10 @@ from segue.evaluation.recommender import Recommender
 from segue.evaluation.space import Space
 from segue.evaluation.tuning import Tuning, measure, search
 from segue.maths.foldin import FoldIn
-from segue.scoring import Tastes
+from segue.maths.topk import Index
+from segue.scoring import Tastes, score
 from segue.settings import Settings
+from segue.vocabulary import Vocabulary
 
 Values = dict[str, Any]
 
@@ -124,6 +127,26 @@ class ImplicitFoldIn(Implicit):
         extra, targets = np.abs(matrix.data) - 1, matrix.data.clip(0)
         penalties = np.full(len(users), self._als.regularization)
         return self._fold_in.solve(matrix.indptr, matrix.indices, extra, targets, penalties)
+
+
+class ImplicitNewItems(ImplicitFoldIn):
+    """The same, with `recalculate_item` for the items that came after the fit, whenever Segue places its."""
+
+    def fit(self, train: Log) -> Self:
+        self._fitted = copy.copy(super().fit(train))
+        return self
+
+    def follow(self, seen: Log) -> None:
+        fitted, tastes = self._fitted, score(seen.histories(), self.settings)
+        strengths, self.vocabulary = self.strengths(tastes), Vocabulary.of(tastes.tracks)
+        users = fitted.vectors(fitted._matrix(tastes, strengths), np.unique(seen.users))
+        rows = fitted.vocabulary.rows(self.vocabulary.codes)
+        self.item_factors, new = fitted.item_factors[rows], np.flatnonzero(rows < 0)
+        if len(new):
+            self._als.user_factors, self._als._XtX = users, None
+            by_item = sparse.csr_matrix(self._matrix(tastes, strengths).T)
+            self.item_factors[new] = self._als.recalculate_item(new, by_item[new])
+        self._fold_in, self._index = FoldIn(self.item_factors), Index(self.item_factors)
 
 
 class RecentNeighbours(ItemNeighbours):

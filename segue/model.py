@@ -100,6 +100,10 @@ class Model:
     def names_of(self, rows: np.ndarray) -> list[str]:
         return take_stacked(self.names, self.supplement.names if self.supplement else None, rows).tolist()
 
+    def codes_of(self, rows: np.ndarray) -> np.ndarray:
+        late = self.supplement.vocabulary.codes if self.supplement else None
+        return take_stacked(self.vocabulary.codes, late, rows)
+
     def factors_of(self, rows: np.ndarray) -> np.ndarray:
         return self.learner.factors_of(rows)
 

@@ -60,6 +60,9 @@ def evaluate(
     count_dislikes: Annotated[
         bool, typer.Option("--count-dislikes", help="Count skipped and low-rated tracks as hits too.")
     ] = False,
+    updates: Annotated[
+        int, typer.Option(min=0, max=10_000, help="In replay, place new tracks this many times.")
+    ] = Plan.updates,
     sample: Sample = 20_000,
     seed: Seed = 0,
     html: Html = None,
@@ -81,7 +84,9 @@ def evaluate(
     models = choose(given, settings, attributes)
     log = read_log(paths, options, settings, seed)
     how = how or (Split.RANDOM if continuation else usual_split(log))
-    plan = Plan(how, share, folds or Plan.folds, k, continuation, sample or None, count_dislikes, seed)
+    plan = Plan(
+        how, share, folds or Plan.folds, k, continuation, sample or None, count_dislikes, seed, updates
+    )
     parts = split(log, plan)
     models = models or choose(usual_names(log, settings, attributes), settings, attributes)
     with progress() as report, limit(settings.threads):

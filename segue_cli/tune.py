@@ -78,7 +78,7 @@ def tune(
     given = parse_space(vary or (), settings)
     log = shared.read_log(paths, options, settings, seed)
     how = how or (Split.RANDOM if continuation else usual_split(log))
-    plan = Plan(how, share, k=k, continuation=continuation, questions=sample or None, seed=seed)
+    plan = Plan(how, share, k=k, continuation=continuation, questions=sample or None, seed=seed, updates=0)
     metric = metric or (Metric.RMSE if settings.model == "explicit" and len(log.ratings) else Metric.NDCG)
     space = given or usual_space(settings, lists, how)
     questions = Questions(validation(log, plan), plan, settings)

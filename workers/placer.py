@@ -13,7 +13,7 @@ from segue.codes import track_code
 from segue.errors import Unavailable
 from segue.history import Histories
 from segue.model import Model
-from segue.new_tracks.placing import most_heard, place, with_earlier
+from segue.new_tracks.placing import MAX_HEARD, most_heard, place, with_earlier
 from segue.publisher import Publisher
 from segue.scoring import score
 from segue.serving import Serving
@@ -23,8 +23,7 @@ from segue.supplement import Supplement
 
 logger = logging.getLogger(__name__)
 
-MAX_HEARD = 5000  # New tracks that are placed from their listeners,
-MAX_UNHEARD = 5000  # and from the catalogue alone.
+MAX_UNHEARD = 5000  # New tracks that are placed from the catalogue alone.
 MINIMUM_REST_SECONDS = 0.5
 REST_FACTOR = 4  # After a round, rest this many times as long as it took.
 _REST_AFTER_FAULT_SECONDS = 60

@@ -10,7 +10,7 @@ from segue.evaluation import metrics
 from segue.evaluation.metrics import Estimate
 from segue.evaluation.plan import CONTINUATION_MULTIPLE
 from segue.evaluation.questions import Questions
-from segue.evaluation.recommender import Recommender
+from segue.evaluation.recommender import Batch, Recommender
 
 DISCOVERY, REPEATS, RATINGS = "discovery", "repeats", "ratings"
 EVERYONE, KNOWN, NEW = "all", "known", "new"
@@ -61,7 +61,7 @@ def judge_lists(model: Recommender, questions: Questions, marks: Marks) -> None:
     plan, listed = questions.plan, np.zeros(len(questions.vocabulary), np.int64)
     tasks = {DISCOVERY: questions.wanted & ~questions.repeats, REPEATS: questions.wanted & questions.repeats}
     multiple = CONTINUATION_MULTIPLE if plan.continuation else 1
-    for numbers, batch in questions.batches(questions.wanted):
+    for numbers, batch in _in_time(model, questions):
         withheld = {task: questions.entries_of(numbers, mask) for task, mask in tasks.items()}
         most = max(np.diff(indptr).max() for indptr, _ in withheld.values())
         places = int(min(max(plan.k, multiple * most), len(listed)))
@@ -88,6 +88,12 @@ def judge_lists(model: Recommender, questions: Questions, marks: Marks) -> None:
     if questions.wanted.any():
         marks.catalogue["coverage"].append(metrics.coverage(listed[questions.listeners > 0]))
         marks.catalogue["popularity_bias"].append(metrics.popularity_bias(listed, questions.listeners))
+
+
+def _in_time(model: Recommender, questions: Questions) -> Iterator[tuple[np.ndarray, Batch]]:
+    for seen, entries in questions.stages():
+        model.follow(seen)
+        yield from questions.batches(entries)
 
 
 def judge_ratings(model: Recommender, questions: Questions, marks: Marks) -> None:

@@ -76,7 +76,7 @@ class Log:
         """The rating of each `rate` event."""
         return self.records["amount"][self.records["stamp"] % (1 << ACTION_BITS) == RATE]
 
-    def where(self, keep: np.ndarray) -> "Log":
+    def where(self, keep: np.ndarray | slice) -> "Log":
         return replace(self, users=self.users[keep], records=self.records[keep])
 
     def histories(self) -> Histories:

@@ -53,6 +53,8 @@ class Plan:
     count_dislikes: bool = False
     """Count every withheld track as a hit, also one that the user skipped or rated low."""
     seed: int = 0
+    updates: int = 40
+    """In replay, the even steps at which a model is shown everyone's events so far. 0 shows it none."""
 
     @property
     def withheld_share(self) -> float:

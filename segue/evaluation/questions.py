@@ -5,10 +5,11 @@ user did before it. Either way a history is a stretch of one array, and is copie
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
-from segue.evaluation.log import spans
+from segue.evaluation.log import Log, spans
 from segue.evaluation.plan import Plan, Split
 from segue.evaluation.recommender import Batch
 from segue.evaluation.splits import CannotSplit, Fold
@@ -39,6 +40,7 @@ class Questions:
             follows_held = np.concatenate([[False], held[:-1] & (users[:-1] == users[1:])])
             self._stops = self._sample(held & ~follows_held)
             ends = users.searchsorted(users[self._stops], "right")
+        self._log, self._positions = fold.log, order[self._stops]
         self.users = users[self._stops]
         self._starts = users.searchsorted(self.users)
         self.known = np.isin(self.users, self.train.users)
@@ -56,6 +58,17 @@ class Questions:
             )
         trained = rows[first_met[~held[first_met]]]
         self.listeners = np.bincount(trained, minlength=len(self.vocabulary))
+
+    def stages(self) -> Iterator[tuple[Log, np.ndarray]]:
+        """In order of time: everyone's events so far, and the wanted entries from there to the next stage."""
+        if self.plan.split != Split.REPLAY or not self.plan.updates:
+            yield self.train, self.wanted
+            return
+        edges = np.linspace(len(self.train), len(self._log), self.plan.updates + 1).astype(int)
+        positions = self._positions[self.withheld.owners]
+        for start, stop in pairwise(edges):
+            if (entries := self.wanted & (start <= positions) & (positions < stop)).any():
+                yield self._log.where(slice(start)), entries
 
     def batches(self, entries: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         """The numbers and histories of the questions that hold any of these entries, a few at a time."""

@@ -38,6 +38,9 @@ class Recommender(ABC):
     def fit(self, train: Log) -> Self:
         """Learn from these events, and forget any earlier ones."""
 
+    def follow(self, seen: Log) -> None:  # noqa: B027
+        """Take in what the model would between refits. `seen` is the training log, and what came next."""
+
     @abstractmethod
     def recommend(self, batch: Batch, size: int) -> Lists:
         """At most `size` tracks for each history. A list does not depend on the rest of the batch."""

@@ -14,6 +14,7 @@ from segue.scoring import Tastes
 from segue.supplement import NO_TIES, TIE, Supplement
 from segue.vocabulary import Vocabulary
 
+MAX_HEARD = 5000  # New tracks that are placed from their listeners.
 MAX_TIES = 100_000
 GUESS_LISTENERS = 15.0  # With this many listeners, the guess from the artist and tags counts for half.
 

@@ -6,12 +6,14 @@ import pytest
 from segue.evaluation import questions as questions_module
 from segue.evaluation.judging import Marks, judge_lists
 from segue.evaluation.log import times_of
+from segue.evaluation.models.choice import choose
 from segue.evaluation.models.recent import RecentlyPlayed
-from segue.evaluation.plan import Plan, Split
+from segue.evaluation.plan import Metric, Plan, Split
 from segue.evaluation.questions import Questions
 from segue.evaluation.recommender import Lists, Recommender
 from segue.evaluation.runner import evaluate
 from segue.evaluation.splits import CannotSplit, split, usual_split, validation
+from segue.evaluation.tuning import measure
 from segue.settings import Settings
 
 
@@ -193,3 +195,29 @@ def test_recently_played_finds_a_repeat_in_replay_and_discovers_nothing(make_log
     outcome = evaluate(split(log, plan), {"m": RecentlyPlayed(Settings())}, plan, Settings()).models["m"]
     assert list(outcome.tasks) == ["repeats"]
     assert outcome.tasks["repeats"]["all"].metrics["recall"].value == 0.5
+
+
+@pytest.mark.parametrize("updates", [0, 1, 7, 10_000])
+def test_replay_asks_each_question_once_and_shows_nothing_from_after_it(make_log, play_rows, updates):
+    log = make_log([(*row[:3], time, 1) for time, row in enumerate(play_rows, 1)])
+    questions, asked = questions_of(log, Plan(Split.REPLAY, updates=updates)), 0
+    for seen, entries in questions.stages():
+        assert np.array_equal(seen.records, log.records[: len(seen)])
+        assert len(seen) >= len(questions.train)
+        assert seen.times.max() < questions.withheld.times[entries].min()
+        asked += entries
+    assert np.array_equal(asked, questions.wanted)
+
+
+def test_a_track_that_comes_out_during_the_replay_is_found_once_it_has_listeners(make_log, scene_rows):
+    release = [(f"u{user:03}", "release", "rate", 10**6 + user, 5) for user in range(0, 120, 4)]
+    log = make_log(scene_rows + release)
+
+    def recall(updates):
+        plan = Plan(Split.REPLAY, len(release) / len(log), updates=updates)
+        questions = questions_of(log, plan)
+        model = choose(["up-next"], Settings(factors=4))["up-next"].fit(questions.train)
+        return measure(model, questions, Metric.RECALL).value
+
+    assert recall(0) == 0
+    assert 0.5 < recall(40) < 1  # Nobody can be told of it before its first listener.

@@ -5,14 +5,18 @@ from typing import Self
 import numpy as np
 
 from segue import ranking
+from segue.catalogue import Catalogue
 from segue.evaluation.log import Log
 from segue.evaluation.models.trending import TrendingTracks
 from segue.evaluation.recommender import Batch, Lists, Recommender
-from segue.model import fit_model
+from segue.model import Model, fit_model
+from segue.new_tracks.placing import MAX_HEARD, most_heard, place
 from segue.recipe import ListSpec
 from segue.scoring import score
 from segue.selftune import self_tune
 from segue.settings import Settings
+from segue.store.supplements import MAX_FIRST_LISTENERS
+from segue.supplement import Supplement
 from segue.vocabulary import Vocabulary
 
 
@@ -31,6 +35,20 @@ class Refit:
         recipe = self_tune(tastes, self._settings)
         self.model, self.losses = fit_model(tastes, vocabulary, train.names_of(vocabulary.codes), recipe)
         self.trending, self._train = TrendingTracks(self._settings).fit(train), train
+        self._cut, self._supplements = len(train), dict[int, Supplement]()
+
+    def model_after(self, seen: Log) -> Model:
+        """The model with the new tracks that the worker would have placed from these events."""
+        model, later = self.model, seen.where(slice(self._cut, None))
+        if not len(users := later.users[model.vocabulary.rows(later.tracks) < 0]):
+            return model
+        if len(seen) not in self._supplements:
+            latest = list(dict.fromkeys(users[::-1].tolist()))[:MAX_FIRST_LISTENERS]
+            tastes = score(seen.where(np.isin(seen.users, latest)).histories(), model.recipe)
+            names = seen.names_of(most_heard(model, tastes, MAX_HEARD))
+            self._supplements[len(seen)] = place(model, Catalogue().shelf(model.vocabulary), tastes, names)
+        supplement = self._supplements[len(seen)]
+        return model.extended(supplement) if supplement else model
 
 
 class Served(Recommender):
@@ -42,19 +60,20 @@ class Served(Recommender):
         self._model, self.losses, self._trending = self._refit.model, self._refit.losses, self._refit.trending
         return self
 
+    def follow(self, seen: Log) -> None:
+        self._model = self._refit.model_after(seen)
+
     def recommend(self, batch: Batch, size: int) -> Lists:
         tastes = score(batch.histories, self._model.recipe)
         found = ranking.rank(
             self._model, tastes, self._spec.model_copy(update={"size": max(size, self._spec.size)})
         )
-        lists = Lists(found.indptr, self._model.vocabulary.codes[found.rows])
+        lists = Lists(found.indptr, self._model.codes_of(found.rows))
         return self._trending.stand_in(lists, found.placed, tastes, size)
 
     def predict(self, batch: Batch, owners: np.ndarray, tracks: np.ndarray) -> np.ndarray | None:
-        recipe = self._model.recipe
+        model = self._model.fitted  # Ratings are not judged in stages.
+        recipe = model.recipe
         if recipe.model != "explicit":
             return None
-        return (
-            ranking.predict(self._model, score(batch.histories, recipe), owners, tracks)
-            + recipe.neutral_rating
-        )
+        return ranking.predict(model, score(batch.histories, recipe), owners, tracks) + recipe.neutral_rating
