@@ -20,7 +20,8 @@ from segue.maths.threads import Each
 
 Square = NDArray[np.float64]
 
-_CHUNK_ENTRIES = 2**17
+_LEAST_ENTRIES, _CHUNK_ENTRIES = 2**14, 2**17
+_EVEN = 2  # Chunks are equal, and come in multiples of this: a small side would leave a thread idle.
 _ROW_ENTRIES = 32  # a row's own work, counted in entries
 _PRECISION = 1e-5
 
@@ -44,7 +45,9 @@ class Factors(ABC):
         self.gram = self.penalised_gram = np.zeros((width, width))  # Σ xxᵀ and Σ λxxᵀ
         self._uniform = not len(penalties) or penalties.min() == penalties.max()
         work = self.indptr + _ROW_ENTRIES * np.arange(len(self.indptr))
-        edges = np.unique([*np.searchsorted(work, range(0, work[-1], _CHUNK_ENTRIES)), len(penalties)])
+        count = min(_EVEN * -(-work[-1] // (_EVEN * _CHUNK_ENTRIES)), work[-1] // _LEAST_ENTRIES + 1)
+        starts = np.searchsorted(work, np.linspace(0, work[-1], count, endpoint=False))
+        edges = np.unique([*starts, len(penalties)])
         self.chunks = [slice(*pair) for pair in pairwise(edges.tolist())]
 
     @abstractmethod
