@@ -10,6 +10,7 @@ SPEED = (
     "stream",
     "latency",
     "whole",
+    "commands",
     "discovery",
     "http_lists",
     "reading",

@@ -13,11 +13,14 @@ GENRES = 24
 TASTES = 4  # scenes a user follows
 
 
-def listening_log(users: int, tracks: int, events: int, seed: int = 0) -> tuple[NDArray, NDArray]:
+def listening_log(
+    users: int, tracks: int, events: int, seed: int = 0, flat: float = 1
+) -> tuple[NDArray, NDArray]:
     """Return the user and the track of each event, in time order.
 
     Tracks belong to scenes and scenes to genres. A user follows a few scenes, mostly of one genre,
-    and sometimes plays from the whole chart. Activity is log-normal and popularity follows Zipf's law.
+    and sometimes plays from the whole chart. Activity is log-normal and popularity follows Zipf's law,
+    with a head that is `flat` times as broad.
     """
     rng = np.random.default_rng(seed)
     per_genre = max(2, round(tracks**0.5 / GENRES))
@@ -28,8 +31,8 @@ def listening_log(users: int, tracks: int, events: int, seed: int = 0) -> tuple[
     activity = rng.lognormal(0, 1, users)
     user = rng.permutation(np.repeat(np.arange(users), rng.multinomial(events, activity / activity.sum())))
     scene = follows[user, _zipf(rng, TASTES, events, 1)]
-    from_scene = scene + scenes * _zipf(rng, tracks // scenes, events, 3)
-    track = np.where(rng.random(events) < 0.8, from_scene, _zipf(rng, tracks, events, 20))
+    from_scene = scene + scenes * _zipf(rng, tracks // scenes, events, 3 * flat)
+    track = np.where(rng.random(events) < 0.8, from_scene, _zipf(rng, tracks, events, 20 * flat))
     return user.astype(np.int32), rng.permutation(tracks).astype(np.int32)[track]
 
 
@@ -48,6 +51,12 @@ def generated(users: int, tracks: int, events: int, seed: int = 0) -> tuple[str,
     """Return a name and a matrix of scores."""
     name = f"{events / 1e6:g}M events, {users:,} x {tracks:,}"
     return name, score_matrix(*listening_log(users, tracks, events, seed), (users, tracks))
+
+
+def unseen_shape() -> tuple[str, sparse.csr_matrix]:
+    """Nothing was tuned on this: few and long histories, over many tracks with no great hits."""
+    shape = 12_000, 300_000
+    return "the unseen shape", score_matrix(*listening_log(*shape, 5_000_000, seed=27, flat=30), shape)
 
 
 def real_sets() -> Iterator[tuple[str, sparse.csr_matrix]]:

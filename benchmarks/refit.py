@@ -18,7 +18,7 @@ from irspack import IALSRecommender
 from numpy.typing import NDArray
 from scipy import sparse
 
-from benchmarks.generated import generated, real_sets
+from benchmarks.generated import generated, real_sets, unseen_shape
 from benchmarks.timing import OURS, WIDTHS, Comparison, against_best, main, race
 from segue.maths.als import ALS
 from segue.maths.threads import kernel_threads, limit
@@ -121,7 +121,7 @@ def run(large: bool) -> Iterator[Comparison]:
         ten_million = generated(200_000, 100_000, 10_000_000)
         weighed = [(*ten_million, width) for width in WIDTHS]
         weighed.append((*generated(500_000, 2_000_000, 30_000_000), 64))
-        cases += weighed
+        cases += [(*unseen_shape(), 64), *weighed]
     for name, matrix, width in cases:
         yield from compare(f"{name}, {width} factors", matrix, width)
     for name, matrix, width in weighed:

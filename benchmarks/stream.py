@@ -100,16 +100,15 @@ def backlog(large: bool) -> Iterator[Comparison]:
         who, what = fill(Store(settings), users, TRACKS, 1_000_000, count * rounds)
         Worker(settings.changed(self_tuning=False)).refit_now()
         with segue(settings, logs) as ours, peer("idle", settings, logs) as theirs:
-            samples = []
+            samples, apart = [], [ours(list(map(play, range(users), what.tolist()))) for _ in range(ROUNDS)]
             for start in range(0, count * rounds, count):
                 some = slice(start, start + count)
                 records = [play(*pair) for pair in zip(who[some].tolist(), what[some].tolist(), strict=True)]
                 samples.append((ours(records), theirs(records[:50_000])))
     case = f"{count:,} records from {users:,} users, default settings"
     costs = map(list, zip(*samples, strict=True))
-    yield Comparison(
-        "backlog", case, "an agent that does nothing", *costs, 5, "the peer reads 50,000", "µs/event"
-    )
+    note = f"the peer reads 50,000; with each event from another user, {statistics.median(apart):.0f} µs"
+    yield Comparison("backlog", case, "an agent that does nothing", *costs, 5, note, "µs/event")
 
 
 def _send_catalogue(settings: Settings) -> None:

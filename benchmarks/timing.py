@@ -9,6 +9,7 @@ from time import perf_counter
 
 OURS = "segue"
 WIDTHS = (32, 64, 100, 256)
+GROWTH = 12  # Allowed in time and memory at ten times the data.
 
 _SHORTEST_SAMPLE = 0.05  # seconds
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benchmarks.generated import generated, real_sets
+from benchmarks.generated import generated, real_sets, unseen_shape
 from benchmarks.timing import OURS, WIDTHS, Comparison, against_best, main, race
 from segue.maths.als import ALS
 from segue.maths.topk import Index
@@ -23,6 +23,7 @@ def run(large: bool) -> Iterator[Comparison]:
     cases = [(real, [64]) for real in real_sets()]
     cases.append((generated(30_000, 100_000, 2_000_000), list(WIDTHS)))
     if large:
+        cases.append((unseen_shape(), [64]))
         cases.append((generated(200_000, 500_000, 10_000_000), list(WIDTHS)))
         cases.append((generated(500_000, 2_000_000, 30_000_000), [64]))
     for (name, matrix), widths in cases:

@@ -1,16 +1,16 @@
 """The refit as users meet it, from reading Redis to the last list, and how it grows with the data."""
 
 import json
-import resource
 import subprocess
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from benchmarks.stage import fill, servers, store_plays
-from benchmarks.timing import Comparison, main, race
+from benchmarks.timing import GROWTH, Comparison, main
 from segue.history import RECORD
 from segue.settings import Settings, load_settings
 from segue.store import Store
@@ -18,23 +18,29 @@ from workers.worker import Worker
 
 EVENTS_A_USER = 100
 EVENTS_A_TRACK = 50
-GROWTH = 12  # Allowed at ten times the data.
+BEFORE = {"Testing": "Neighbours", "Publishing lists": "Gate and storing"}
+
+
+def _peak_megabytes() -> float:
+    """Linux carries `ru_maxrss` over from the parent, so this reads the process's own high-water mark."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
 
 
 def refit_here() -> None:
-    """Print one refit's seconds by stage, and this process's peak memory."""
+    """Print one refit's seconds by stage, and the most memory that it adds to this process."""
     stages: dict[str, float] = defaultdict(float)
-    last = time.perf_counter()
+    idle, last = _peak_megabytes(), time.perf_counter()
 
     def report(stage: str, *_: int) -> None:
+        """A report comes after the work that it tells of, but for the first of testing and of publishing."""
         nonlocal last
+        if (earlier := BEFORE.get(stage)) and earlier not in stages:
+            stage = earlier
         stages[stage], last = stages[stage] + time.perf_counter() - last, time.perf_counter()
 
     info = Worker(load_settings(), report).refit_now()
     report("Publishing lists")
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    megabytes = _peak_megabytes() - idle
     print(
         json.dumps(
             {"stages": stages, "megabytes": megabytes, "epochs": len(info.losses), "tracks": info.tracks}
@@ -102,10 +108,6 @@ def run(large: bool) -> Iterator[Comparison]:
     yield Comparison(
         "its peak memory", case, allowed, [big["megabytes"]], [GROWTH * small["megabytes"]], 1, unit="MiB"
     )
-
-    command = [sys.executable, "-m", "segue_cli", "--help"]
-    seconds = race({"help": lambda: subprocess.run(command, capture_output=True, check=True)})["help"]
-    yield Comparison("start-up", "segue --help", "the budget", seconds, [0.3] * len(seconds), 1)
 
 
 if __name__ == "__main__":
