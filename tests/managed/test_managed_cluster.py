@@ -1,6 +1,8 @@
 import asyncio
+import os
 import random
 import shutil
+import signal
 from collections import Counter
 from contextlib import contextmanager
 
@@ -128,7 +130,8 @@ def test_lists_go_on_after_the_edition_falls_behind_them(store, cluster, tmp_pat
     assert {(shop.list(user)["model"], shop.list(user)["events"]) for user in users} == {(1, 9)}
 
 
-def test_a_master_fails_over_under_load_and_nothing_is_lost(broker, tmp_path):
+@pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_master_fails_over_under_load_and_nothing_is_lost(broker, tmp_path, harm):
     chance, sent = random.Random(0), Counter()
 
     def send(count):
@@ -137,7 +140,7 @@ def test_a_master_fails_over_under_load_and_nothing_is_lost(broker, tmp_path):
         deployment.send(events)
 
     with RedisCluster(tmp_path) as cluster:
-        keys = Store(settings := Settings(prefix="failover", partitions=4, **broker.settings)).keys
+        keys = Store(settings := Settings(prefix=harm.name, partitions=4, **broker.settings)).keys
         master = next(node for node in cluster.masters if node is not cluster.master_of(keys.progress))
         replica = cluster.add_replica(master)
         with Deployment(settings.changed(redis=master.url), tmp_path) as deployment:
@@ -152,7 +155,7 @@ def test_a_master_fails_over_under_load_and_nothing_is_lost(broker, tmp_path):
             assert positions[0] > positions[1] + 1000
 
             send(500)
-            master.kill()
+            os.kill(master.client.info("server")["process_id"], harm)
             eventually(lambda: send(2) or replica.client.info("replication")["role"] == "master")
             eventually(lambda: send(2) or "masters of the Redis cluster have changed" in stream.output())
             eventually(lambda: all(node.serves() for node in cluster.nodes if node is not master))
@@ -162,3 +165,4 @@ def test_a_master_fails_over_under_load_and_nothing_is_lost(broker, tmp_path):
             assert lengths(store, USERS) == sent
             assert {user: deployment.list(user)["events"] for user in USERS} == sent
             assert stream.alive
+            master.kill()
