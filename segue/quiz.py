@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segue.evaluation.metrics import find_hits, ndcg
+from segue.maths.threads import kernel_threads, pooled
 from segue.model import Model
 from segue.ranking import rank
 from segue.recipe import Follows, ListSpec
@@ -25,20 +26,20 @@ class Quiz(NamedTuple):
         return len(self.shown.indptr) - 1
 
     def put_to(self, model: Model) -> "Answers":
-        spec, marks, listed = (
-            ListSpec(size=PLACES, follows=self.follows),
-            [np.empty(0)],
-            [np.empty(0, np.int32)],
-        )
-        for start in range(0, len(self), _QUESTIONS_AT_A_TIME):
+        spec = ListSpec(size=PLACES, follows=self.follows)
+
+        def answer(start: int) -> tuple[np.ndarray, np.ndarray]:
             some = np.arange(start, min(start + _QUESTIONS_AT_A_TIME, len(self)))
             found, wanted = rank(model, self.shown.of_users(some), spec), self.withheld.of_users(some)
-            hits = find_hits(
-                found.indptr, found.rows, wanted.indptr, model.vocabulary.rows(wanted.tracks), PLACES
-            )
-            marks.append(ndcg(hits, np.diff(wanted.indptr), PLACES) * found.placed)
-            listed.append(found.rows)
-        return Answers(np.concatenate(marks), len(np.unique(np.concatenate(listed))))
+            rows = model.vocabulary.rows(wanted.tracks)
+            hits = find_hits(found.indptr, found.rows, wanted.indptr, rows, PLACES)
+            return ndcg(hits, np.diff(wanted.indptr), PLACES) * found.placed, found.rows
+
+        _ = model.learner, model.index  # Built once, before the threads need them.
+        with pooled(kernel_threads()) as each:
+            parts = list(each(answer, range(0, len(self), _QUESTIONS_AT_A_TIME)))
+        marks, listed = map(np.concatenate, zip((np.empty(0), np.empty(0, np.int32)), *parts, strict=True))
+        return Answers(marks, len(np.unique(listed)))
 
 
 class Answers(NamedTuple):
