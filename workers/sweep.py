@@ -33,7 +33,7 @@ def sweep(store: Store, publisher: Publisher, lease: Lease) -> None:
             shorter, idle = _judge(snapshot, store.retention.last_seen(snapshot), since, idle_before, store)
             lease.check()  # After a failover, a revision may stand for another history.
             expired += store.retention.expire(idle, idle_before, store.models.edition().list_specs())
-            if users := store.retention.trim(shorter):
+            if users := store.retention.trim(shorter, snapshot):
                 publisher.publish(store.users.read(users), publisher.serving())
                 trimmed += len(users)
     store.retention.mark_swept()

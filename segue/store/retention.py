@@ -1,9 +1,10 @@
 """Shortens histories and deletes idle users, by the rules of users.py.
 
-Either is a change like an append: it happens only at the revision that was read, and raises it.
+Either is a change like an append: it happens only to what was read, and raises the revision.
 """
 
 from collections.abc import Iterable
+from hashlib import sha1
 from itertools import compress
 from typing import Any
 
@@ -13,17 +14,19 @@ from segue.store.users import Snapshot, UserStore
 SWEEP_SECONDS = 3600
 _EMPTIED, _GONE = 1, 2
 
-# ARGV, for each user: the revision read, and the new history. Returns each new revision, or 0.
+# ARGV, for each user: the revision read, the new history, and the length and SHA-1 of the one read. What
+# has been appended since is kept, or a user who never pauses would escape. Returns each new revision, or 0.
 _TRIM = """
 local out = {}
-for i = 1, #KEYS, 2 do
-    local revision = 0
-    if redis.call('HGET', KEYS[i + 1], 'revision') == ARGV[i] then
-        revision = redis.call('HINCRBY', KEYS[i + 1], 'revision', 1)
-        redis.call('SET', KEYS[i], ARGV[i + 1])
-        redis.call('HSET', KEYS[i + 1], 'compacted', revision)
+for i = 1, #KEYS / 2 do
+    local history, state, arg, revision = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 3, 0
+    local unchanged = redis.call('HGET', state, 'revision') == ARGV[arg]
+    if unchanged or redis.sha1hex(redis.call('GETRANGE', history, 0, ARGV[arg + 2] - 1)) == ARGV[arg + 3] then
+        revision = redis.call('HINCRBY', state, 'revision', 1)
+        redis.call('SET', history, ARGV[arg + 1] .. redis.call('GETRANGE', history, ARGV[arg + 2], -1))
+        redis.call('HSET', state, 'compacted', unchanged and revision or revision - 1)
     end
-    out[#out + 1] = revision
+    out[i] = revision
 end
 return out
 """
@@ -79,9 +82,11 @@ class RetentionStore:
         """The time that each user is enrolled with, which outlasts their events."""
         return [int(time or 0) for time in self._redis.zmscore(self._keys.users, snapshot.users)]
 
-    def trim(self, shorter: Snapshot) -> list[str]:
-        """Replace each history that is still at its revision, and return whose. They need new lists."""
-        columns: list[Any] = [shorter.revisions, shorter.histories]
+    def trim(self, shorter: Snapshot, read: Snapshot) -> list[str]:
+        """Replace what was read of each history, if it is still there. Return whose: they need new lists."""
+        before = list(map(dict(zip(read.users, read.histories, strict=True)).__getitem__, shorter.users))
+        digests = [sha1(history, usedforsecurity=False).hexdigest() for history in before]
+        columns: list[Any] = [shorter.revisions, shorter.histories, list(map(len, before)), digests]
         revisions = self._users.run(self._trim, shorter.users, ("history", "state"), columns)
         return list(compress(shorter.users, revisions))
 

@@ -72,6 +72,25 @@ def test_an_event_that_arrives_during_a_sweep_is_kept(shop, monkeypatch):
     assert ("now", "play") in held(shop) and ("now", "play") in held(shop, "bob")
 
 
+def test_a_user_who_never_pauses_is_shortened_too(shop, monkeypatch):
+    shop.apply(ago(90, "old"), ago(2, "new"))
+    monkeypatch.setattr(Lease, "check", lambda _: shop.apply(ago(0, "now")))
+    swept(shop, history_days=30)
+    assert held(shop) == [("new", "play"), ("now", "play")]
+    assert shop.list("ann")["events"] == 2
+
+
+def test_a_sweep_does_not_bring_back_what_was_erased_after_it_read(shop, monkeypatch):
+    def erase_and_return(_):
+        shop.store.users.forget(Forget("ann", (TODAY - DAY) * 10**6, {}), [])
+        shop.apply(*(ago(0, f"after-{n}") for n in range(3)))
+
+    shop.apply(ago(90, "old"), ago(2, "new"))
+    monkeypatch.setattr(Lease, "check", erase_and_return)
+    swept(shop, history_days=30)
+    assert sorted(held(shop)) == [(f"after-{n}", "play") for n in range(3)]
+
+
 def test_an_idle_user_leaves_nothing_and_may_come_back(shop):
     shop.apply(ago(400, "t1"), ago(400, "t2", "block"), ago(1, "t1", user="bob"))
     before = shop.store.users.read(["ann"])
