@@ -61,7 +61,7 @@ def evaluate(
         bool, typer.Option("--count-dislikes", help="Count skipped and low-rated tracks as hits too.")
     ] = False,
     updates: Annotated[
-        int, typer.Option(min=0, max=10_000, help="In replay, place new tracks this many times.")
+        int, typer.Option(min=0, max=200, help="In replay, place new tracks this many times.")
     ] = Plan.updates,
     sample: Sample = 20_000,
     seed: Seed = 0,

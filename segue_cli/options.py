@@ -57,7 +57,7 @@ def _assignment(text: str) -> dict[str, Any]:
     """`lists.for-you.size=20` becomes nested tables. A value that is not TOML is plain text."""
     name, equals, given = text.partition("=")
     if not equals:
-        raise InvalidSettings(f"--set takes NAME=VALUE, not {text!r}.")
+        raise InvalidSettings("--set takes NAME=VALUE, and one has no = sign.")  # It may hold a password.
     value: Any
     try:
         value = tomllib.loads(f"value = {given}")["value"] if given.strip()[:1] in ("[", "{") else given

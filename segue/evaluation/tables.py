@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from segue.evaluation.judging import DISCOVERY, EVERYONE, KNOWN, NEW, RATINGS, REPEATS, Measures
 from segue.evaluation.metrics import Estimate
-from segue.evaluation.plan import Plan
+from segue.evaluation.plan import Plan, Split
 from segue.evaluation.runner import Evaluation
 from segue.evaluation.tuning import Tuning
 
@@ -16,6 +16,10 @@ _NOTES = {
     REPEATS: "Withheld tracks that the user had heard before. A list that leaves heard tracks out scores 0.",
     RATINGS: "Errors in predicted ratings. Lower is better.",
 }
+_NEW_TRACKS = (
+    "\nSegue's models place new tracks as the replay goes, as they do live. The others cannot: "
+    "--updates 0 compares like with like."
+)
 _BEST_TRIALS = 10
 
 
@@ -36,7 +40,8 @@ class Table(NamedTuple):
 
 def headline(data: dict[str, int], plan: Plan) -> str:
     sizes = "{events:,} events by {users:,} users on {tracks:,} tracks.".format(**data)
-    return f"{sizes} Withheld: {plan.describe()}."
+    uneven = _NEW_TRACKS * (plan.split == Split.REPLAY and plan.updates > 0)
+    return f"{sizes} Withheld: {plan.describe()}.{uneven}"
 
 
 def by_model(evaluation: Evaluation, task: str, group: str = EVERYONE) -> dict[str, Measures]:

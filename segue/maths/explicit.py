@@ -6,6 +6,7 @@ ALS draws each item towards a centre that its raters give it (see `centres`), an
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -144,7 +145,10 @@ class _Trainer:
         self._penalty = max(float(regularization), _LEAST_PENALTY)
         self._orders = [np.argsort(entries[side], kind="stable") for side in (0, 1)]
         self._indptrs = [np.concatenate([[0], np.cumsum(counts)]) for counts in self._counts]
-        self._centres = Centres(self._indptrs[1], entries[0][self._orders[1]], len(sides[0]))
+
+    @cached_property
+    def _centres(self) -> Centres:
+        return Centres(self._indptrs[1], self._entries[0][self._orders[1]], len(self._sides[0]))
 
     def alternate(self) -> float:
         for side, order in enumerate(self._orders):

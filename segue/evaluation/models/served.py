@@ -38,7 +38,7 @@ class Refit:
         self._cut, self._supplements = len(train), dict[int, Supplement]()
 
     def model_after(self, seen: Log) -> Model:
-        """The model with the new tracks that the worker would have placed from these events."""
+        """The model with the new tracks that can be placed from the latest of their listeners."""
         model, later = self.model, seen.where(slice(self._cut, None))
         if not len(users := later.users[model.vocabulary.rows(later.tracks) < 0]):
             return model
