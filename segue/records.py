@@ -24,6 +24,7 @@ class Reject(NamedTuple):
     data: bytes
     position: int | None
     reason: str
+    events: int = 1
 
 
 class RecordReader(ABC, Generic[T]):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from segue.errors import InvalidFile
+from segue.errors import InvalidFile, SegueError
 from segue_cli.file_options import FileOptions, with_file_options
 from segue_cli.options import AsJson, with_settings
 from segue_cli.terminal import print_json, progress, say
@@ -42,6 +42,7 @@ def import_files(
     from segue.backfill import Backfill
     from segue.restore import read_directives
     from segue.store import Store
+    from streams.overflow import WARNING as FULL_WARNING
 
     def show() -> None:
         if backfill.total is None:
@@ -49,7 +50,7 @@ def import_files(
         else:
             report("Applying", backfill.events, backfill.total)
 
-    backfill = Backfill(Store(settings), show)
+    backfill = Backfill(store := Store(settings), show)
     try:
         with progress() as report:
             backfill.run(files.batches(), read_directives(files), one_file=len(files.layouts) == 1)
@@ -61,6 +62,9 @@ def import_files(
     seconds, set_aside = round(time.monotonic() - started, 1), preview.report(files)
     if not backfill.total and not any(others.values()):
         raise InvalidFile("No valid event was found, so nothing was imported.")
+    with store.reaching():
+        if FULL_WARNING in store.progress.alerts(within=time.monotonic() - started):
+            raise SegueError(f"The import may be incomplete. {FULL_WARNING}")
     if as_json:
         print_json({"events": backfill.events, **others, "seconds": seconds, **set_aside})
         return

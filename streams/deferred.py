@@ -25,8 +25,8 @@ def serve_next(processor: Processor) -> float | None:
     if (claimed := store.deferred.claim()) is None:
         return None
     started = time.thread_time()
-    snapshot = store.users.read_long(claimed[0])
-    publisher.publish(snapshot, publisher.serving())
+    if store.deferred.unmet(dict([claimed])):  # A full history is queued again without having changed.
+        publisher.publish(store.users.read_long(claimed[0]), publisher.serving())
     seconds = time.thread_time() - started
     store.deferred.finish(*claimed, rest=seconds * (1 / USER_SHARE - 1))
     return seconds

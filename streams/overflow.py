@@ -1,4 +1,4 @@
-"""Turns the events of users whose histories are full into rejects that can be sent again."""
+"""Histories at their limit: copies are removed first, and only then are events turned away."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,8 +7,9 @@ import msgspec
 
 from segue.codes import RATE
 from segue.events import Event, Message, exact_timestamp
-from segue.history import RECORD
+from segue.history import RECORD, Histories
 from segue.records import Reject
+from segue.store import Store
 from segue.store.users import FULL_BYTES
 from streams.batch import Batch
 from streams.rejects import KEPT_BYTES
@@ -20,13 +21,21 @@ WARNING = (
 )
 
 
+def make_room(store: Store, crowded: Iterable[str]) -> None:
+    for user in crowded:
+        identity, snapshot = store.identity(), store.users.read_long(user)
+        snapshot = snapshot._replace(histories=[Histories.unpack(snapshot.histories).packed(0)])
+        if store.identity() == identity:  # After a failover, a revision may stand for another history.
+            store.users.compact(snapshot)
+
+
 def turn_away(batch: Batch, records: Iterable[tuple[Any, list[Event]]], actions: Mapping[int, str]) -> bool:
-    """Move those users' events to the batch's rejects, as arrays, and say whether there were any."""
+    """Move those users' events to the batch's rejects, as arrays. Say whether there were any."""
     before = len(batch.events)
     batch.events = [event for event in batch.events if event.user not in batch.full]
     for record, events in records:
         if messages := [_message(event, actions) for event in events if event.user in batch.full]:
-            batch.rejects += [(record, Reject(data, None, REASON)) for data in _arrays(messages)]
+            batch.rejects += [(record, reject) for reject in _arrays(messages)]
     return len(batch.events) < before
 
 
@@ -36,8 +45,8 @@ def _message(event: Event, actions: Mapping[int, str]) -> Message:
     return msgspec.structs.replace(Message(event.user, event.track, *spelt, via=event.via), **amount)
 
 
-def _arrays(messages: list[Message]) -> list[bytes]:
+def _arrays(messages: list[Message]) -> list[Reject]:
     """Each small enough to be kept whole."""
     if len(data := msgspec.json.encode(messages)) <= KEPT_BYTES:
-        return [data]
+        return [Reject(data, None, REASON, len(messages))]
     return _arrays(messages[: len(messages) // 2]) + _arrays(messages[len(messages) // 2 :])

@@ -12,11 +12,11 @@ from segue.publisher import Publisher
 from segue.service import Service
 from segue.settings import Settings
 from segue.store import Store
-from segue.store.users import FULL, Snapshot
+from segue.store.users import CROWDED, FULL, Snapshot
 from streams.batch import Batch, Decoder
 from streams.fetch import Fetch, joined_spans
 from streams.outcomes import count_outcomes, playbacks_by_user
-from streams.overflow import WARNING, turn_away
+from streams.overflow import WARNING, make_room, turn_away
 from streams.positions import Positions
 from streams.rejects import Rejects
 
@@ -60,13 +60,16 @@ class Processor(Service):
             batch, self._decoder.decode_each(fetches, erasures), self.store.actions()
         ):
             self.positions.alert(WARNING)
-        self.rejects.send(batch.rejects)
+        self.persist(lambda: self.rejects.send(batch.rejects))  # Alone, or each try would append again.
         for message in (message for fetch in fetches for message in fetch.unread):
             self.positions.alert(message)
 
         # The offsets move last, and only if Redis still has everything that came before them.
         self.check_redis()
-        spans, counts = joined_spans(fetches), (len(batch.events), len(batch.rejects))
+        spans, counts = (
+            joined_spans(fetches),
+            (len(batch.events), sum(reject.events for _, reject in batch.rejects)),
+        )
         if (
             identity != self._identity
             or not spans
@@ -91,9 +94,10 @@ class Processor(Service):
                 self.store.progress.add_outcomes(count_outcomes(playbacks, snapshot, additions))
             if 0 in snapshot.revisions:
                 self._learn_erasures(users[start:])
+                make_room(self.store, snapshot.cut_as(CROWDED))
                 return False
             self.store.users.enrol({user: latest[user] for user in some})
-            batch.full.update(user for user, cut in zip(some, snapshot.cut, strict=True) if cut == FULL)
+            batch.full.update(snapshot.cut_as(FULL))
             self._publish(snapshot)
         return True
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from segue.broker import open_producer, reaching_kafka
+from segue.broker import Topics, open_producer, reaching_kafka
+from segue.errors import Unavailable
 from segue.events import timestamp
 from segue.records import Reject
 from segue.store import Store
@@ -24,6 +25,7 @@ class Rejects:
     def __init__(self, store: Store) -> None:
         self._store, self._settings = store, store.settings
         self._producer: Any = None
+        self._failed = False
 
     def send(self, rejects: Sequence[tuple[Any, Reject]]) -> None:
         """Take each reject with the record that it came in, and return once Kafka has them all."""
@@ -31,16 +33,34 @@ class Rejects:
             return
         self._producer = self._producer or open_producer(self._settings)
         topic = self._settings.rejected_topic
-        with reaching_kafka(self._settings):
-            for start in range(0, len(rejects), _AT_A_TIME):
-                some = rejects[start : start + _AT_A_TIME]
-                for future in [self._producer.send(topic, _envelope(*reject)) for reject in some]:
-                    future.get()
+        try:
+            with reaching_kafka(self._settings):
+                for start in range(0, len(rejects), _AT_A_TIME):
+                    some = rejects[start : start + _AT_A_TIME]
+                    for future in [self._producer.send(topic, _envelope(*reject)) for reject in some]:
+                        future.get()
+        except Unavailable:
+            self._mend(topic)
+            raise
+        self._failed = False
         noted = {"time": timestamp(datetime.now(UTC))}
         self._store.progress.note_rejects([_note(*reject) | noted for reject in rejects[-KEPT_REJECTS:]])
-        logger.warning(
-            "Sent %d invalid event(s) to %s. The first: %s", len(rejects), topic, rejects[0][1].reason
-        )
+        count = sum(reject.events for _, reject in rejects)
+        logger.warning("Sent %d invalid event(s) to %s. The first: %s", count, topic, rejects[0][1].reason)
+
+    def _mend(self, topic: str) -> None:
+        """Make the topic again if it is gone, and warn if that has not helped."""
+        self.close()
+        self._producer = None
+        with Topics(self._settings) as topics:
+            topics.require([self._settings.events_topic])  # An outage ends here, and needs no warning.
+            if self._failed:
+                self._store.progress.alert(
+                    f"The stream had to wait, as it could not write to {topic}. "
+                    "That topic must exist, and Segue's user must be allowed to write to it."
+                )
+            self._failed = True
+            topics.ensure([topic])
 
     def close(self) -> None:
         if self._producer is not None:

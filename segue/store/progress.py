@@ -213,8 +213,8 @@ class ProgressStore:
         self._redis.zadd(self._keys.alerts, {message: time.time()})
         self._redis.zremrangebyrank(self._keys.alerts, 0, -21)
 
-    def alerts(self) -> list[str]:
-        recent = self._redis.zrangebyscore(self._keys.alerts, time.time() - ALERT_SECONDS, "+inf")
+    def alerts(self, within: float = ALERT_SECONDS) -> list[str]:
+        recent = self._redis.zrangebyscore(self._keys.alerts, time.time() - within, "+inf")
         return [message.decode() for message in recent]
 
     def mark_importing(self, seconds: float) -> None:

@@ -20,33 +20,37 @@ from segue.directives import Forget
 from segue.keys import Keys
 
 LONG_BYTES = 100_000  # 5,000 events. `append` returns only the end of a longer history.
-FULL_BYTES = 60_000_000  # 3M events. A history of this size takes no more: Redis refuses a string of 512 MB.
-FULL = 2  # In `Snapshot.cut`: the history is full, and nothing was added.
+# Redis refuses a string of over 512 MB. A history is full at 3M distinct events, which is known once it is
+# compact, and crowded at 3.5M with copies. `append` adds nothing to either, and says so in `Snapshot.cut`.
+FULL_BYTES, CROWDED_BYTES = 60_000_000, 70_000_000
+FULL, CROWDED = 2, 3
 
 _USERS_A_CALL = 256
 _PIECE_BYTES = 256 << 10
 
-# ARGV: LONG_BYTES and FULL_BYTES, then for each user the erasure allowed for, the records, and new rules with
-# their time, or '' and 0. The end of a long history takes in the records, and a copy from a batch that was
-# cut short. Refused records leave the revision alone, or a bot would keep its history from being shortened.
-_APPEND = """
-local out = {}
+# ARGV: the three sizes, then for each user the erasure allowed for, the records, and new rules with their
+# time, or '' and 0. The end of a long history takes in the records, and a copy from a batch cut short.
+_APPEND = f"""
+local out = {{}}
 for i = 1, #KEYS / 2 do
-    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 1
-    local held = redis.call('HMGET', state, 'forgotten', 'rules', 'ruled')
-    if (held[1] or '0') ~= ARGV[arg] then
-        out[4 * i - 3], out[4 * i - 2], out[4 * i - 1], out[4 * i] = 0, '', '', 0
+    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i
+    local held = redis.call('HMGET', state, 'forgotten', 'rules', 'ruled', 'revision', 'compacted')
+    local length = redis.call('STRLEN', history)
+    local full = length >= tonumber(ARGV[2]) and held[4] == held[5]
+    local crowded = length >= tonumber(ARGV[3]) and not full
+    if (held[1] or '0') ~= ARGV[arg] or crowded then
+        out[4 * i - 3], out[4 * i - 2], out[4 * i - 1], out[4 * i] = 0, '', '', crowded and {CROWDED} or 0
     else
         if ARGV[arg + 2] ~= '' and tonumber(ARGV[arg + 3]) >= (tonumber(held[3]) or 0) then
             held[2] = ARGV[arg + 2]
             redis.call('HSET', state, 'rules', held[2], 'ruled', ARGV[arg + 3])
         end
-        local full = redis.call('STRLEN', history) >= tonumber(ARGV[2])
         local long = full or redis.call('APPEND', history, ARGV[arg + 1]) > tonumber(ARGV[1])
         local start = long and -(2 * #ARGV[arg + 1] + ARGV[1] / 5) or 0
         out[4 * i - 3] = redis.call('HINCRBY', state, 'revision', full and ARGV[arg + 2] == '' and 0 or 1)
+        if full then redis.call('HSET', state, 'compacted', out[4 * i - 3]) end
         out[4 * i - 2] = full and '' or redis.call('GETRANGE', history, start, -1)
-        out[4 * i - 1], out[4 * i] = held[2] or '', full and 2 or long and 1 or 0
+        out[4 * i - 1], out[4 * i] = held[2] or '', full and {FULL} or long and 1 or 0
     end
 end
 return out
@@ -139,6 +143,9 @@ class Snapshot(NamedTuple):
     compact: Sequence[int] = ()
     cut: Sequence[int] = ()  # Whether only the end of the history is here.
 
+    def cut_as(self, mark: int) -> list[str]:
+        return [user for user, cut in zip(self.users, self.cut, strict=True) if cut == mark]
+
     def whole(self) -> "Snapshot":
         """Without the users whose histories are cut."""
         kept = [not cut for cut in self.cut]
@@ -179,12 +186,14 @@ class UserStore:
         rules: Mapping[str, tuple[bytes, int]],
         erasures: Mapping[str, Forget],
     ) -> Snapshot:
-        """A user whose last erasure is not the one in `erasures` is left alone, and gets revision 0."""
+        """A user whose last erasure is not the one in `erasures`, or who is crowded, gets revision 0."""
         users = list(additions)
         allowed_for = [erasures[user].time if user in erasures else b"0" for user in users]
         new_rules = zip(*(rules.get(user, (b"", b"0")) for user in users), strict=True)
         columns: list[Any] = [allowed_for, list(additions.values()), *new_rules]
-        out = self.run(self._append, users, ("history", "state"), columns, [LONG_BYTES, FULL_BYTES])
+        out = self.run(
+            self._append, users, ("history", "state"), columns, [LONG_BYTES, FULL_BYTES, CROWDED_BYTES]
+        )
         return Snapshot(users, out[0::4], out[1::4], out[2::4], cut=out[3::4])
 
     def read(self, users: Sequence[str]) -> Snapshot:

@@ -7,6 +7,7 @@ from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from listening import event
 
 from segue.errors import Unavailable
+from segue.history import RECORD
 
 pytestmark = pytest.mark.apache_kafka
 
@@ -74,3 +75,15 @@ def test_a_recreated_topic_is_reported_and_read_from_its_start(deployment, admin
         stream.start()
     wait_for(deployment, "bob", 10)
     assert_told(deployment, stream, "was recreated")
+
+
+def test_a_deleted_topic_of_rejects_is_made_again_and_nothing_is_appended_twice(deployment, admin):
+    deployment.start("stream")
+    deployment.send({"user": "ann"})
+    deployment.settle()
+    topic, store = deployment.settings.rejected_topic, deployment.store
+    admin.delete_topics([topic])
+    deployment.send([event("ann", "track"), {"user": "ann"}])
+    deployment.settle()
+    assert store.redis.strlen(store.keys.user("ann", "history")) == RECORD.itemsize
+    assert len(deployment.topics.latest(topic, 9)) == 1

@@ -19,7 +19,7 @@ from segue.history import RECORD as RECORD_TYPE
 from segue.records import MOST_COMMAS, SCRAPS_APART
 from segue.settings import Settings
 from segue.status import lag
-from segue.store.users import FULL_BYTES
+from segue.store.users import CROWDED_BYTES, FULL_BYTES
 from segue_cli.local.servers import RedisServer
 from streams.inflating import MOST_BYTES
 
@@ -40,8 +40,17 @@ def capped(broker, tmp_path_factory):
             process = psutil.Process(deployment.start("stream").pid)
             deployment.send(event("first", "a"))
             deployment.settle()
-            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + ROOM,) * 2)
+            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + ROOM, psutil.RLIM_INFINITY))
             yield deployment
+
+
+@pytest.fixture
+def twice_the_room(capped):
+    process = psutil.Process(capped.started[0].pid)
+    soft, hard = process.rlimit(psutil.RLIMIT_DATA)
+    process.rlimit(psutil.RLIMIT_DATA, (soft + ROOM, hard))
+    yield
+    process.rlimit(psutil.RLIMIT_DATA, (soft, hard))
 
 
 def settle(capped):
@@ -128,21 +137,33 @@ def test_a_user_with_a_million_events_gets_lists(capped):
     assert capped.list("bot")["events"] == 1_000_000
 
 
-def test_a_full_history_turns_events_away_and_spares_their_neighbours(capped):
-    store, most = capped.store, FULL_BYTES // RECORD_TYPE.itemsize
-    records = np.zeros(most - 1, RECORD_TYPE)
-    records["stamp"], records["amount"] = np.arange(1, most) << ACTION_BITS | PLAY, 1
+def crowd(store, user, distinct):
+    """Store this many events, and copies of them until the history is crowded."""
+    records = np.zeros(distinct, RECORD_TYPE)
+    records["stamp"], records["amount"] = np.arange(1, distinct + 1) << ACTION_BITS | PLAY, 1
     records["track"] = track_code("a")
-    store.redis.set(store.keys.user("brim", "history"), records.tobytes())
-    assert survive(capped, [padded("brim", 0)]) == 0
-    assert capped.list("brim")["events"] == most
-    revision = store.redis.hget(store.keys.user("brim", "state"), "revision")
+    store.users.append({user: (2 * records.tobytes())[:CROWDED_BYTES]}, {}, {})
 
+
+def test_copies_never_fill_a_history(capped, twice_the_room):
+    most = FULL_BYTES // RECORD_TYPE.itemsize
+    crowd(capped.store, "twice", most - 1)
+    assert survive(capped, [padded("twice", 0)]) == 0
+    assert capped.list("twice")["events"] == most
+
+
+def test_a_full_history_turns_events_away_and_spares_their_neighbours(capped, twice_the_room, tmp_path):
+    store, most = capped.store, FULL_BYTES // RECORD_TYPE.itemsize
+    crowd(store, "brim", most)
     refused = [event("brim", "b", count=2), event("brim", "c", "rate", rating=4)]
-    assert survive(capped, [json.dumps([*refused, event("beside", "a")]).encode()]) == 1
+    assert survive(capped, [json.dumps([*refused, event("beside", "a")]).encode()]) == 2
     assert (capped.list("brim")["events"], capped.list("beside")["events"]) == (most, 1)
-    assert store.redis.hget(store.keys.user("brim", "state"), "revision") == revision
     assert "history is full, at 3,000,000 events" in store.progress.alerts()[-1]
+
+    (path := tmp_path / "more.csv").write_text("user,track\nbrim,d\n")
+    imported = capped.run("import", str(path))
+    assert imported.returncode == 1
+    assert "history is full" in imported.stderr
 
 
 def test_under_overload_the_lag_grows_and_not_the_memory(capped):

@@ -149,3 +149,15 @@ def test_a_stream_that_may_not_join_its_group_stops_and_says_so(kafka, way_in, r
         stream = ours.start("stream", **way_in("SASL_PLAINTEXT", prefix="ours-barred"))
         eventually(lambda: not stream.alive)
         assert "join the group ours-barred" in stream.output()
+
+
+def test_a_stream_that_may_not_write_rejects_waits_and_says_so(kafka, way_in, redis_url, tmp_path):
+    topic = ResourcePattern(ResourceType.TOPIC, "ours-mute.rejected")
+    with KafkaAdminClient(bootstrap_servers=kafka.address) as admin:
+        admin.create_acls([ACL("User:segue", "*", ACLOperation.WRITE, ACLPermissionType.DENY, topic)])
+    with Deployment(Settings(kafka=kafka.address, redis=redis_url, prefix="ours-mute"), tmp_path) as ours:
+        ours.start("stream", **way_in("SASL_PLAINTEXT", prefix="ours-mute"))
+        ours.send(b"not an event")
+        [warning] = eventually(ours.store.progress.alerts)
+        assert "could not write to ours-mute.rejected" in warning
+        assert not any(ours.store.progress.read().offsets.values())
