@@ -42,7 +42,7 @@ def import_files(
     from segue.backfill import Backfill
     from segue.restore import read_directives
     from segue.store import Store
-    from streams.overflow import WARNING as FULL_WARNING
+    from segue.store.users import FULL_WARNING
 
     def show() -> None:
         if backfill.total is None:

@@ -7,18 +7,12 @@ import msgspec
 
 from segue.codes import RATE
 from segue.events import Event, Message, exact_timestamp
-from segue.history import RECORD, Histories
+from segue.history import Histories
 from segue.records import Reject
 from segue.store import Store
-from segue.store.users import FULL_BYTES
+from segue.store.users import FULL_REASON
 from streams.batch import Batch
 from streams.rejects import KEPT_BYTES
-
-REASON = f"the user's history is full, at {FULL_BYTES // RECORD.itemsize:,} events"
-WARNING = (
-    f"Events were rejected because {REASON}. The rejected topic shows whose. "
-    "Run `segue forget` on that user, or set `history_events`."
-)
 
 
 def make_room(store: Store, crowded: Iterable[str]) -> None:
@@ -48,5 +42,5 @@ def _message(event: Event, actions: Mapping[int, str]) -> Message:
 def _arrays(messages: list[Message]) -> list[Reject]:
     """Each small enough to be kept whole."""
     if len(data := msgspec.json.encode(messages)) <= KEPT_BYTES:
-        return [Reject(data, None, REASON, len(messages))]
+        return [Reject(data, None, FULL_REASON, len(messages))]
     return _arrays(messages[: len(messages) // 2]) + _arrays(messages[len(messages) // 2 :])

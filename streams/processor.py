@@ -12,11 +12,11 @@ from segue.publisher import Publisher
 from segue.service import Service
 from segue.settings import Settings
 from segue.store import Store
-from segue.store.users import CROWDED, FULL, Snapshot
+from segue.store.users import CROWDED, FULL, FULL_WARNING, Snapshot
 from streams.batch import Batch, Decoder
 from streams.fetch import Fetch, joined_spans
 from streams.outcomes import count_outcomes, playbacks_by_user
-from streams.overflow import WARNING, make_room, turn_away
+from streams.overflow import make_room, turn_away
 from streams.positions import Positions
 from streams.rejects import Rejects
 
@@ -59,7 +59,7 @@ class Processor(Service):
         if batch.full and turn_away(
             batch, self._decoder.decode_each(fetches, erasures), self.store.actions()
         ):
-            self.positions.alert(WARNING)
+            self.positions.alert(FULL_WARNING)
         self.persist(lambda: self.rejects.send(batch.rejects))  # Alone, or each try would append again.
         for message in (message for fetch in fetches for message in fetch.unread):
             self.positions.alert(message)

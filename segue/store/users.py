@@ -24,6 +24,11 @@ LONG_BYTES = 100_000  # 5,000 events. `append` returns only the end of a longer 
 # compact, and crowded at 3.5M with copies. `append` adds nothing to either, and says so in `Snapshot.cut`.
 FULL_BYTES, CROWDED_BYTES = 60_000_000, 70_000_000
 FULL, CROWDED = 2, 3
+FULL_REASON = "the user's history is full, at 3,000,000 events"
+FULL_WARNING = (
+    f"Events were rejected because {FULL_REASON}. The rejected topic shows whose. "
+    "Set `history_events`, or run `segue forget` if that user is a bot."
+)
 
 _USERS_A_CALL = 256
 _PIECE_BYTES = 256 << 10
