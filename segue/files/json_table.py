@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -208,8 +208,9 @@ def _leaves(record: dict[str, Any], lists: bool, above: tuple[str, ...] = ()) ->
 def _frames(
     rows: Iterator[Row], paths: dict[str, tuple[str, ...]], sample: bool, lists: bool
 ) -> Iterator[pl.DataFrame]:
-    while batch := list(islice(rows, SAMPLE_ROWS if sample else _BATCH_ROWS)):
-        lines, members, records = zip(*batch, strict=True)
+    # Flat, since keeping a tuple for each row would have the garbage collector take most of the time.
+    while batch := list(chain.from_iterable(islice(rows, SAMPLE_ROWS if sample else _BATCH_ROWS))):
+        lines, members, records = batch[0::3], batch[1::3], batch[2::3]
         faults = [record if type(record) is str else None for record in records]
         present = set().union(*(record for record in records if type(record) is dict))
         columns = [
