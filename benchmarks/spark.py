@@ -1,8 +1,8 @@
 """The refit's ALS on Dask against Spark MLlib's implicit ALS, on the same cores and to the same NDCG.
 
 Both engines are started and warmed up, and hold their users' entries in memory, before anything is timed.
-Both minimise one loss, as nearly as Spark allows: it multiplies each row's penalty by the row's entries.
-So Spark gets its best penalty and number of blocks, and the goal is set by what it then reaches.
+The losses differ in the penalty: Spark multiplies each row's by its entries, and Segue's grows as in a
+refit. So each gets the best of three sizes, Spark its best number of blocks too, and Spark sets the goal.
 """
 
 import os
@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
@@ -29,6 +30,7 @@ from benchmarks.timing import OURS, Comparison, against_best, main, race
 from segue.maths.als import ALS
 from segue.maths.summed import UserShare, fit_shares
 from segue.maths.threads import available_cpus
+from segue.recipe import Recipe
 from segue_cli.local.ports import HOST
 from workers.shared.crew import Crew, Dealt, Held
 
@@ -82,11 +84,13 @@ def compare(
     with crew.hold(
         sparse.csr_array, Dealt([scores[share :: crew.size] for share in range(crew.size)])
     ) as held:
+        tasks = [replace(task, ridge=scale * task.ridge) for scale in PENALTY_SCALES]
+        best = max(tasks, key=lambda task: quality(fit_segue(held, task, 3, True)))
         ours = fewest_epochs(
-            lambda epochs: quality(fit_segue(held, task, epochs, True)) >= goal, 2 * FULL_FIT
+            lambda epochs: quality(fit_segue(held, best, epochs, True)) >= goal, 2 * FULL_FIT
         )
         contenders = {
-            OURS: partial(fit_segue, held, task, ours),
+            OURS: partial(fit_segue, held, best, ours),
             PEER: partial(fit_spark, entries, task, scale, blocks, theirs),
         }
         samples = race(contenders, rounds=3)
@@ -110,7 +114,8 @@ def fewest_epochs(enough: Callable[[int], bool], most: int) -> int:
 
 def fit_segue(held: Held, task: Task, epochs: int, fetch_users: bool = False) -> Factors:
     """As in Spark, the users' factors stay on the workers unless they are fetched."""
-    als, users = ALS(task.width, epochs, task.ridge, task.alpha), np.zeros((task.scores.shape[0], 0))
+    als = ALS(task.width, epochs, task.ridge, task.alpha, frequency_scaling=Recipe().frequency_scaling)
+    users = np.zeros((task.scores.shape[0], 0))
     with held.derive(UserShare, als) as shares:
         items = fit_shares(shares, als, None, None)[0]
         if fetch_users:
