@@ -34,9 +34,9 @@ def turn_away(batch: Batch, records: Iterable[tuple[Any, list[Event]]], actions:
 
 
 def _message(event: Event, actions: Mapping[int, str]) -> Message:
-    amount = {"rating" if event.action == RATE else "count": event.amount}
-    spelt = actions[event.action], exact_timestamp(event.time)
-    return msgspec.structs.replace(Message(event.user, event.track, *spelt, via=event.via), **amount)
+    action, time = actions[event.action], exact_timestamp(event.time)
+    count, rating = (None, event.amount) if event.action == RATE else (event.amount, None)
+    return Message(event.user, event.track, action, time, count, rating, via=event.via)
 
 
 def _arrays(messages: list[Message]) -> list[Reject]:

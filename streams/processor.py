@@ -66,10 +66,8 @@ class Processor(Service):
 
         # The offsets move last, and only if Redis still has everything that came before them.
         self.check_redis()
-        spans, counts = (
-            joined_spans(fetches),
-            (len(batch.events), sum(reject.events for _, reject in batch.rejects)),
-        )
+        spans = joined_spans(fetches)
+        counts = len(batch.events), sum(reject.events for _, reject in batch.rejects)
         if (
             identity != self._identity
             or not spans

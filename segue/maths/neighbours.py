@@ -1,7 +1,6 @@
 """Co-listen neighbours: for each item, the others that people most often meet just before or after it."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from scipy import sparse
 
 from segue.maths.jit import kernel, plain
 from segue.maths.spreading import spread_rows
-from segue.maths.threads import kernel_threads
+from segue.maths.threads import kernel_threads, pooled
 
 WINDOW = 40  # Entries to either side in a user's order of listening.
 MOST_LISTENERS = 2000  # An even sample of this many is enough to tell a popular item's neighbours.
@@ -106,8 +105,8 @@ class Counter:
         threads = kernel_threads()
         cuts = np.linspace(first, last, max(4 * threads, (last - first) // 20_000) + 1).astype(int)
         count = partial(_count, self._entries, self._columns, plain(roots, np.float32), keep)
-        with ThreadPoolExecutor(threads) as pool:
-            return stacked(Neighbours(*part) for part in pool.map(count, cuts[:-1], cuts[1:]))
+        with pooled(threads) as each:
+            return stacked(Neighbours(*part) for part in each(count, cuts[:-1], cuts[1:]))
 
 
 def stacked(ranges: Iterable[Neighbours]) -> Neighbours:

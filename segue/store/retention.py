@@ -84,7 +84,8 @@ class RetentionStore:
 
     def trim(self, shorter: Snapshot, read: Snapshot) -> list[str]:
         """Replace what was read of each history, if it is still there. Return whose: they need new lists."""
-        before = list(map(dict(zip(read.users, read.histories, strict=True)).__getitem__, shorter.users))
+        as_read = dict(zip(read.users, read.histories, strict=True))
+        before = [as_read[user] for user in shorter.users]
         digests = [sha1(history, usedforsecurity=False).hexdigest() for history in before]
         columns: list[Any] = [shorter.revisions, shorter.histories, list(map(len, before)), digests]
         revisions = self._users.run(self._trim, shorter.users, ("history", "state"), columns)

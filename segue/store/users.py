@@ -33,16 +33,16 @@ FULL_WARNING = (
 _USERS_A_CALL = 256
 _PIECE_BYTES = 256 << 10
 
-# ARGV: the three sizes, then for each user the erasure allowed for, the records, and new rules with their
+# ARGV, for each user: the erasure allowed for, the records, and new rules with their
 # time, or '' and 0. The end of a long history takes in the records, and a copy from a batch cut short.
 _APPEND = f"""
 local out = {{}}
 for i = 1, #KEYS / 2 do
-    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i
+    local history, state, arg = KEYS[2 * i - 1], KEYS[2 * i], 4 * i - 3
     local held = redis.call('HMGET', state, 'forgotten', 'rules', 'ruled', 'revision', 'compacted')
     local length = redis.call('STRLEN', history)
-    local full = length >= tonumber(ARGV[2]) and held[4] == held[5]
-    local crowded = length >= tonumber(ARGV[3]) and not full
+    local full = length >= {FULL_BYTES} and held[4] == held[5]
+    local crowded = length >= {CROWDED_BYTES} and not full
     if (held[1] or '0') ~= ARGV[arg] or crowded then
         out[4 * i - 3], out[4 * i - 2], out[4 * i - 1], out[4 * i] = 0, '', '', crowded and {CROWDED} or 0
     else
@@ -50,8 +50,8 @@ for i = 1, #KEYS / 2 do
             held[2] = ARGV[arg + 2]
             redis.call('HSET', state, 'rules', held[2], 'ruled', ARGV[arg + 3])
         end
-        local long = full or redis.call('APPEND', history, ARGV[arg + 1]) > tonumber(ARGV[1])
-        local start = long and -(2 * #ARGV[arg + 1] + ARGV[1] / 5) or 0
+        local long = full or redis.call('APPEND', history, ARGV[arg + 1]) > {LONG_BYTES}
+        local start = long and -(2 * #ARGV[arg + 1] + {LONG_BYTES // 5}) or 0
         out[4 * i - 3] = redis.call('HINCRBY', state, 'revision', full and ARGV[arg + 2] == '' and 0 or 1)
         if full then redis.call('HSET', state, 'compacted', out[4 * i - 3]) end
         out[4 * i - 2] = full and '' or redis.call('GETRANGE', history, start, -1)
@@ -196,9 +196,7 @@ class UserStore:
         allowed_for = [erasures[user].time if user in erasures else b"0" for user in users]
         new_rules = zip(*(rules.get(user, (b"", b"0")) for user in users), strict=True)
         columns: list[Any] = [allowed_for, list(additions.values()), *new_rules]
-        out = self.run(
-            self._append, users, ("history", "state"), columns, [LONG_BYTES, FULL_BYTES, CROWDED_BYTES]
-        )
+        out = self.run(self._append, users, ("history", "state"), columns)
         return Snapshot(users, out[0::4], out[1::4], out[2::4], cut=out[3::4])
 
     def read(self, users: Sequence[str]) -> Snapshot:
