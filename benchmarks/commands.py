@@ -8,10 +8,8 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-import polars as pl
 
-from benchmarks.generated import listening_log
-from benchmarks.stage import BEGINNING, fill, running, servers
+from benchmarks.stage import fill, running, servers, write_plays
 from benchmarks.timing import GROWTH, Comparison, main, race
 from segue.settings import Settings
 from segue.store import Store
@@ -49,9 +47,7 @@ def _start(role: str, settings: Settings, logs: Path) -> float:
 
 
 def _evaluate(events: int, folder: Path) -> float:
-    user, track = listening_log(events // 100, events // 50, events)
-    log = pl.DataFrame({"user": user, "track": track, "time": BEGINNING + np.arange(events)})
-    log.write_csv(path := folder / "plays.csv")
+    path = write_plays(folder, events // 100, events // 50, events)
     started = perf_counter()
     _segue("evaluate", str(path))
     return perf_counter() - started

@@ -10,11 +10,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 import psutil
 
-from benchmarks.generated import listening_log
-from benchmarks.stage import BEGINNING, running, servers, wait_until
+from benchmarks.stage import running, servers, wait_until, write_plays
 from benchmarks.timing import Comparison, main
 from segue.client import Client
 
@@ -47,9 +45,7 @@ def run(large: bool) -> Iterator[Comparison]:
 
 def _measure(rows: int) -> Figures:
     with servers() as (settings, folder), running("stream", settings, folder), Client(settings) as client:
-        user, track = listening_log(USERS, TRACKS, rows)
-        log = pl.DataFrame({"user": user, "track": track, "time": BEGINNING + np.arange(rows)})
-        log.write_csv(path := folder / "plays.csv")
+        path = write_plays(folder, USERS, TRACKS, rows)
         delays, peak = _live_delays(client), 0
         next(delays)  # The stream has loaded its kernels.
 

@@ -71,7 +71,8 @@ def contest(list_name: str, data: str, without_test: bool, effort: float, count_
     practice = Questions(
         validation(log, plan), replace(plan, questions=TUNING_QUESTIONS, updates=0), settings
     )
-    test, peers = Questions(split(log, plan)[0], plan, settings), {}
+    fold = split(log, plan)[0]
+    test, peers = Questions(fold, plan, settings), {}
     with limit(1):
         for target in (target for target in TARGETS if target.list_name == list_name):
             peer, trials = PEERS[target.peer], max(1, round(effort * target.trials))
@@ -83,8 +84,8 @@ def contest(list_name: str, data: str, without_test: bool, effort: float, count_
                     values,
                 )
         served = choose([list_name], settings)[list_name].fit(test.train)
-        ours, test.plan = measure(served, test, Metric.NDCG), replace(plan, updates=0)
-        frozen = measure(served, test, Metric.NDCG)
+        ours = measure(served, test, Metric.NDCG)
+        frozen = measure(served, Questions(fold, replace(plan, updates=0), settings), Metric.NDCG)
     print(f"Measured {list_name} on {data}.", file=sys.stderr)
     return Result(ours, frozen, peers)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from confluent_kafka import Producer
 
 from benchmarks.generated import listening_log
@@ -59,6 +60,14 @@ def fill(store: Store, users: int, tracks: int, events: int, more: int = 0) -> t
     who, what = listening_log(users, tracks, events + more)
     store_plays(store, who[:events], what[:events])
     return who[events:], what[events:]
+
+
+def write_plays(folder: Path, users: int, tracks: int, events: int) -> Path:
+    """Write a generated log as CSV, with its plays a second apart."""
+    user, track = listening_log(users, tracks, events)
+    log = pl.DataFrame({"user": user, "track": track, "time": BEGINNING + np.arange(events)})
+    log.write_csv(path := folder / "plays.csv")
+    return path
 
 
 def play(user: int | str, track: int) -> tuple[bytes, bytes]:
